@@ -1,0 +1,1 @@
+"""Start-up, the Ray Serve applications and the command line."""

@@ -1,0 +1,44 @@
+"""Parallel LLM agents that learn from a shared stream of tasks.
+
+The names here are the public Python interface: what an environment, an agent or a memory method
+of your own needs. Every other module is internal.
+"""
+
+from seasoned.errors import InputError, OutageError
+from seasoned.protocols import (
+    Agent,
+    Attempts,
+    Environment,
+    Lookup,
+    Memory,
+    Prompt,
+    Recall,
+    Review,
+    Revision,
+    Score,
+    Trial,
+)
+from seasoned.records import Case, Episode, Lesson, Message, Note, Shown, Task
+
+__all__ = [
+    "Agent",
+    "Attempts",
+    "Case",
+    "Environment",
+    "Episode",
+    "InputError",
+    "Lesson",
+    "Lookup",
+    "Memory",
+    "Message",
+    "Note",
+    "OutageError",
+    "Prompt",
+    "Recall",
+    "Review",
+    "Revision",
+    "Score",
+    "Shown",
+    "Task",
+    "Trial",
+]

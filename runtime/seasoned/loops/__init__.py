@@ -1,0 +1,1 @@
+"""The fast loop that runs tasks, and the slow loop that learns from them."""

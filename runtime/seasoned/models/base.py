@@ -1,0 +1,59 @@
+"""The contracts that every language model and embedder keeps."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from pydantic import JsonValue
+
+from seasoned.records import Message, Record, Usage
+from seasoned.store.base import Vector
+
+
+class ToolSpec(Record):
+    name: str
+    description: str
+    parameters: dict[str, JsonValue]
+    """A JSON Schema."""
+
+
+class Request(Record):
+    messages: tuple[Message, ...]
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    choices: tuple[str, ...] = ()
+    """If given, the reply's content is exactly one of these."""
+    json_schema: dict[str, JsonValue] | None = None
+    """If given, the reply's content is JSON that fits it, unless it is cut short."""
+    adapter: str | None = None
+    """The name of a LoRA version to answer with."""
+
+
+class Reply(Record):
+    message: Message
+    """Without any reasoning."""
+    finish: Literal["stop", "length"]
+    usage: Usage
+    reasoned: bool = False
+    """Whether reasoning was removed, which explains an empty message."""
+
+
+class Model(Protocol):
+    async def complete(self, request: Request) -> Reply:
+        """Raises ContextOverflowError, HaltError (a wrong key, say) or OutageError."""
+
+    async def context_window(self) -> int:
+        """In tokens. Reaches the model, so it also tells whether the model is there."""
+
+    async def close(self) -> None: ...
+
+
+class Embedder(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def embed(self, texts: Sequence[str]) -> Vector:
+        """One row of unit length for each text. Text that is too long is cut to fit."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,152 @@
+"""Every model call passes through here, so that each is counted and the spend cap holds."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from seasoned.errors import ContextOverflowError, SpendCapError, UnreadableReplyError
+from seasoned.ledger.base import Ledger
+from seasoned.models.base import Model, Reply, Request
+from seasoned.models.replies import unfence
+from seasoned.records import Message, Role, Usage
+from seasoned.settings import Settings
+
+Tally = dict[Role, Usage]
+Shape = TypeVar("Shape", bound=BaseModel)
+
+STRUCTURED_TRIES = 2
+
+log = logging.getLogger(__name__)
+
+
+def combine(*tallies: Mapping[Role, Usage]) -> Tally:
+    total: Tally = {}
+    for tally in tallies:
+        for role, usage in tally.items():
+            total[role] = total.get(role, Usage()) + usage
+    return total
+
+
+def since(now: Mapping[Role, Usage], before: Mapping[Role, Usage]) -> Tally:
+    changes = {role: usage - before.get(role, Usage()) for role, usage in now.items()}
+    return {role: usage for role, usage in changes.items() if usage != Usage()}
+
+
+def total(tally: Mapping[Role, Usage]) -> Usage:
+    return sum(tally.values(), Usage())
+
+
+def cost(tally: Mapping[Role, Usage], settings: Settings) -> float:
+    """In the currency of the prices. A role without prices is free."""
+    millionths = 0.0
+    for role, usage in tally.items():
+        endpoint = settings.endpoint(role)
+        millionths += usage.prompt_tokens * (endpoint.input_price or 0)
+        millionths += usage.completion_tokens * (endpoint.output_price or 0)
+    return millionths / 1e6
+
+
+class Account:
+    """One process's view of what a run has spent. `settle` shares it through the ledger.
+
+    Calls in flight when the cap is reached still finish, so a run can pass it by that much.
+    """
+
+    def __init__(self, ledger: Ledger, settings: Settings, opening: Mapping[Role, Usage]) -> None:
+        self._ledger = ledger
+        self._settings = settings
+        self._opening = opening
+        self._settled: Tally = {}
+        self._pending: Tally = {}
+
+    def record(self, role: Role, usage: Usage) -> None:
+        self._pending = combine(self._pending, {role: usage})
+
+    async def settle(self) -> None:
+        sent = self._pending
+        totals = await self._ledger.charge(self._settings.namespace, sent)
+        self._pending = since(self._pending, sent)
+        self._settled = since(totals, self._opening)
+
+    def check(self) -> None:
+        spent = combine(self._settled, self._pending)
+        tokens, money = self._settings.max_total_tokens, self._settings.max_spend
+        if tokens and total(spent).tokens >= tokens:
+            raise SpendCapError(f"Stopped at the cap of {tokens} tokens; run again to go on.")
+        if money and cost(spent, self._settings) >= money:
+            raise SpendCapError(f"Stopped at the spend cap of {money:g}; run again to go on.")
+
+
+class Models:
+    """The models by role, with a tally of what was asked of them through this object."""
+
+    def __init__(self, by_role: Mapping[Role, Model], account: Account) -> None:
+        self._by_role = by_role
+        self._account = account
+        self.usage: Tally = {}
+
+    async def context_window(self, role: Role) -> int:
+        return await self._by_role[role].context_window()
+
+    async def complete(self, role: Role, request: Request) -> Reply:
+        self._account.check()
+        reply = await self._by_role[role].complete(request)
+        self._record(role, reply.usage)
+        return reply
+
+    async def write(
+        self,
+        role: Role,
+        prompt: str,
+        max_tokens: int,
+        temperature: float = 0.0,
+        seed: int | None = None,
+    ) -> str:
+        """Free text in reply to one prompt."""
+        request = Request(
+            messages=(Message(role="user", content=prompt),),
+            max_tokens=max_tokens,
+            temperature=temperature,
+            seed=seed,
+        )
+        return (await self.complete(role, request)).message.content.strip()
+
+    async def structured(
+        self,
+        role: Role,
+        prompt: str | Sequence[Message],
+        shape: type[Shape],
+        max_tokens: int,
+        temperature: float = 0.0,
+    ) -> Shape:
+        """A reply of the given shape, or UnreadableReplyError after a bounded number of tries."""
+        messages = (Message(role="user", content=prompt),) if isinstance(prompt, str) else prompt
+        cause = ""
+        for tried in range(STRUCTURED_TRIES):
+            # The same request would fail the same way, so a retry gets more room and some noise.
+            request = Request(
+                messages=tuple(messages),
+                json_schema=shape.model_json_schema(),
+                max_tokens=max_tokens * (tried + 1),
+                temperature=max(temperature, 0.5 * tried),
+            )
+            try:
+                reply = await self.complete(role, request)
+            except ContextOverflowError as error:
+                self._record(role, Usage(unreadable=1))
+                cause = str(error)
+                break
+            try:
+                return shape.model_validate_json(unfence(reply.message.content))
+            except ValidationError as error:
+                self._record(role, Usage(unreadable=1))
+                cause = "cut short" if reply.finish == "length" else error.errors()[0]["msg"]
+        message = f"The {role} gave no readable {shape.__name__}: {cause}"
+        log.warning(message)
+        raise UnreadableReplyError(message)
+
+    def _record(self, role: Role, usage: Usage) -> None:
+        self.usage = combine(self.usage, {role: usage})
+        self._account.record(role, usage)

@@ -1,0 +1,69 @@
+"""Finds an environment, agent or memory method by its short name or by `module:Class`."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import JsonValue, ValidationError
+
+from seasoned.errors import InputError
+from seasoned.protocols import Agent, Environment, Memory
+from seasoned.records import Record
+from seasoned.settings import Settings
+
+ENVIRONMENTS = {
+    "answer": "seasoned.environments.answer:Answer",
+    "choice": "seasoned.environments.choice:Choice",
+    "sql": "seasoned.environments.sql:Sql",
+}
+AGENTS = {
+    "react": "seasoned.agents.react:React",
+}
+MEMORIES = {
+    "none": "seasoned.memory.baselines:NoMemory",
+    "nearest": "seasoned.memory.baselines:Nearest",
+    "cases": "seasoned.memory.baselines:Cases",
+    "srdp": "seasoned.memory.srdp:Srdp",
+}
+
+
+def environment_class(settings: Settings) -> type[Environment]:
+    found: type[Environment] = _find(
+        "env", settings.env, ENVIRONMENTS, Environment, settings.env_options
+    )
+    return found
+
+
+def make_agent(settings: Settings) -> Agent:
+    found: type[Agent] = _find("agent", settings.agent, AGENTS, Agent, settings.agent_options)
+    return found(settings)
+
+
+def make_memory(settings: Settings) -> Memory:
+    found: type[Memory] = _find(
+        "memory", settings.memory, MEMORIES, Memory, settings.memory_options
+    )
+    return found(settings)
+
+
+def _find(
+    kind: str, name: str, known: Mapping[str, str], base: type, options: Mapping[str, JsonValue]
+) -> Any:
+    if name not in known and ":" not in name:
+        raise InputError(f"Unknown {kind} {name!r}: use {', '.join(known)} or module:Class.")
+    try:
+        found = pkgutil.resolve_name(known.get(name, name))
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise InputError(f"Cannot load the {kind} {name!r}: {error}.") from error
+    if base not in getattr(found, "__mro__", ()):
+        raise InputError(f"The {kind} {name!r} must be a subclass of seasoned.{base.__name__}.")
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"The {kind} {name!r} must define {' and '.join(missing)}.")
+    try:
+        getattr(found, "Options", Record).model_validate(options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        setting = ".".join(map(str, (f"{kind}_options", *problem["loc"])))
+        cause = "no such option" if problem["type"] == "extra_forbidden" else problem["msg"]
+        raise InputError(f"Bad setting {setting} for {name!r}: {cause}.") from error
+    return found

@@ -1,0 +1,222 @@
+"""What Seasoned stores. A change here is a change of the stored format."""
+
+import hashlib
+import json
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+FORMAT_VERSION = 1
+
+Reward = Annotated[float, Field(ge=0, le=1)]
+Role = Literal["executor", "summarizer", "parammem"]
+Status = Literal["queued", "running", "succeeded", "failed", "unscored", "error", "cancelled"]
+Stop = Literal["answered", "reused", "empty", "steps", "tokens", "time", "context"]
+ItemState = Literal["active", "superseded", "evicted", "retired"]
+
+
+def digest(*parts: JsonValue) -> str:
+    """A short name that is the same in every process for the same parts."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Task(Record):
+    id: str
+    input: str
+    expected: str | None = None
+    metadata: dict[str, str] = {}
+    data: dict[str, JsonValue] = {}
+    """The row's other columns. Only the environment sees them, since they may hold the answer."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells a task that is submitted again from another task under the same id."""
+        return digest(self.model_dump(mode="json", exclude={"id"}, exclude_defaults=True))
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which may not be valid JSON."""
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+
+
+class Usage(Record):
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    unreadable: int = 0
+    """Calls whose reply did not have the requested shape."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count - getattr(other, name) for name, count in self})
+
+
+class Shown(Record):
+    """A case or lesson that reached the model, directly or through guidance made from it."""
+
+    id: str
+    similarity: float
+    probability: float = 1.0
+    """The chance of drawing it, given the draws before it."""
+
+
+class Note(Record):
+    """Text written for one attempt, such as a reflection. It is logged but never retrieved."""
+
+    source: str
+    text: str
+
+
+class Read(Record):
+    """One look at memory: before the first step, or before every step."""
+
+    turn: int
+    """How many of the episode's messages came before it."""
+    state: str
+    version: int
+    shown: tuple[Shown, ...] = ()
+    notes: tuple[Note, ...] = ()
+    mode: str = ""
+    """Which way the method chose to use experience, where it has several."""
+    value: float | None = None
+    """The method's estimate of the return from this state."""
+    calls: int = 0
+    """Model calls that the read itself made."""
+
+
+class Episode(Record):
+    """One attempt at a task."""
+
+    id: str
+    task_id: str
+    input: str
+    env: str
+    metadata: dict[str, str] = {}
+    rollout: int = 0
+    attempt: int = 0
+    created: float
+    seconds: float
+    model: str
+    reads: tuple[Read, ...]
+    messages: tuple[Message, ...]
+    """The task's prompt and what followed, without the system prompt or anything from memory."""
+    output: str
+    stop: Stop
+    reward: Reward | None
+    succeeded: bool
+    feedback: str = ""
+    correction: str | None = None
+    usage: dict[Role, Usage] = {}
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(item.id for read in self.reads for item in read.shown))
+
+
+class Outcome(Record):
+    """One read and what came of it: the row of the outcome log that every estimate uses."""
+
+    episode_id: str
+    shown: tuple[str, ...]
+    mode: str
+    calls: int
+    reward: Reward | None
+    """The episode's reward, however many steps later it came."""
+    next_value: float | None = None
+    """The value estimated at the following read; None at the episode's last read."""
+
+
+class Case(Record):
+    """A task, or one step of a task, with an answer that is known to be right."""
+
+    kind: Literal["case"] = "case"
+    id: str
+    input: str
+    prompt: str
+    answer: str
+    steps: str = ""
+    source: Literal["success", "correction"]
+    scope: Literal["task", "step"] = "task"
+    env: str
+    metadata: dict[str, str] = {}
+    parents: tuple[str, ...]
+    state: ItemState = "active"
+
+
+class Lesson(Record):
+    """Advice distilled from episodes."""
+
+    kind: Literal["lesson"] = "lesson"
+    id: str
+    key: str
+    """The text that it is indexed by."""
+    scenario: str
+    content: str
+    keywords: tuple[str, ...] = ()
+    confidence: Reward = 1.0
+    tools: tuple[str, ...] = ()
+    source: str
+    env: str
+    metadata: dict[str, str] = {}
+    parents: tuple[str, ...]
+    uses: int = 0
+    successes: int = 0
+    state: ItemState = "active"
+
+
+Item = Annotated[Case | Lesson, Field(discriminator="kind")]
+
+
+class Result(Record):
+    """Where a task stands."""
+
+    id: str
+    input: str
+    status: Status
+    output: str | None = None
+    reward: Reward | None = None
+    """Of the last attempt."""
+    first_reward: Reward | None = None
+    error: str | None = None
+    stop: Stop | None = None
+    shown: tuple[str, ...] = ()
+    episodes: tuple[str, ...] = ()
+    usage: dict[Role, Usage] = {}
+    profile: dict[str, str] = {}
+    """The settings that give the result its meaning: see `Settings.profile`."""
+
+
+class Committed(Record):
+    """Journal event: a task ended, with one episode per attempt of each rollout."""
+
+    event: Literal["committed"] = "committed"
+    episodes: tuple[Episode, ...]
+
+
+class Revised(Record):
+    """Journal event: the new state of these items, whole, so that a replay changes nothing."""
+
+    event: Literal["revised"] = "revised"
+    items: tuple[Item, ...]
+
+
+Event = Annotated[Committed | Revised, Field(discriminator="event")]

@@ -1,0 +1,132 @@
+"""Every setting, with its default."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from seasoned.ledger.base import LedgerLimits
+from seasoned.records import Record, Role
+
+CPU_MODEL = "ibm-granite/granite-4.0-350m"
+GPU_MODEL = "Qwen/Qwen3-8B"
+
+Share = Annotated[float, Field(gt=0, le=1)]
+HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class Endpoint(Record):
+    """One role's model. What is left out comes from the settings of the same name."""
+
+    model: str | None = None
+    base_url: HttpUrl | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    """The variable that holds the key, so that the key itself is never a setting."""
+    context_window: PositiveInt | None = None
+    input_price: NonNegativeFloat | None = None
+    output_price: NonNegativeFloat | None = None
+    extra_body: dict[str, JsonValue] = {}
+
+
+class Settings(Record):
+    # Where things live
+    home: Path = Path(".seasoned")
+    namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")] = "default"
+    redis_url: str | None = Field(default=None, repr=False)
+    qdrant_url: HttpUrl | None = Field(default=None, repr=False)
+    ray_address: str | None = None
+
+    # What runs
+    env: str = "answer"
+    env_options: dict[str, JsonValue] = {}
+    db: Path | None = None
+    labels: tuple[str, ...] = ()
+    agent: str = "react"
+    agent_options: dict[str, JsonValue] = {}
+    memory: str = "srdp"
+    memory_options: dict[str, JsonValue] = {}
+    feedback: Literal["correction", "outcome"] = "correction"
+    read: Literal["task", "step"] = "task"
+    success_threshold: Share = 1.0
+
+    # The stream
+    input_field: str = "input"
+    expected_field: str = "expected"
+    limit: PositiveInt | None = None
+    shuffle: bool = False
+    seed: int = 0
+    eval: Path | None = None
+    eval_limit: PositiveInt | None = None
+
+    # Models. Prices are per million tokens.
+    model: str | None = None
+    base_url: HttpUrl | None = None
+    context_window: PositiveInt | None = None
+    input_price: NonNegativeFloat | None = None
+    output_price: NonNegativeFloat | None = None
+    executor: Endpoint = Endpoint()
+    summarizer: Endpoint = Endpoint()
+    parammem: Endpoint = Endpoint()
+    embed_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    embed_base_url: HttpUrl | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    temperature: NonNegativeFloat = 0.0
+    sampling_temperature: NonNegativeFloat = 0.9
+    """For retries and parallel rollouts, which would otherwise repeat each other."""
+    request_timeout: PositiveFloat = 120.0
+    request_retries: NonNegativeInt = 4
+    max_spend: PositiveFloat | None = None
+    max_total_tokens: PositiveInt | None = None
+
+    # Budgets of one task
+    attempts: Annotated[int, Field(ge=1, le=32)] = 1
+    rollouts: Annotated[int, Field(ge=1, le=64)] = 1
+    max_steps: PositiveInt = 30
+    max_reply_tokens: PositiveInt | None = None
+    max_episode_tokens: PositiveInt = 16_384
+    """Tokens that the executor may write in one attempt."""
+    max_episode_seconds: PositiveFloat = 1800.0
+    tool_timeout: PositiveFloat = 60.0
+
+    # Bounds of the whole
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] = 16
+    workers: PositiveInt | None = None
+    lease_seconds: PositiveFloat = 30.0
+    retry_seconds: NonNegativeFloat = 2.0
+    memory_share: Share = 0.5
+    """Of the context window."""
+    max_lag: NonNegativeInt = 16
+    """Journal events that may wait for the consolidator before a run holds tasks back."""
+    max_cases: PositiveInt = 100_000
+    max_episodes: PositiveInt = 1_000_000
+    ledger: LedgerLimits = LedgerLimits()
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        executor = self.endpoint("executor")
+        if self.max_spend and executor.input_price is None and executor.output_price is None:
+            raise ValueError("max_spend needs input_price and output_price, per million tokens")
+        return self
+
+    def endpoint(self, role: Role) -> Endpoint:
+        shared = self.model_dump(include=set(Endpoint.model_fields))
+        own: Endpoint = getattr(self, role)
+        return Endpoint(**shared | own.model_dump(exclude_none=True))
+
+    def profile(self) -> dict[str, str]:
+        """The settings that results must share before they may be counted together."""
+        return {
+            "env": self.env,
+            "agent": self.agent,
+            "memory": self.memory,
+            "feedback": self.feedback,
+            "model": self.endpoint("executor").model or "",
+        }

@@ -1,0 +1,1 @@
+"""The vector store that holds episodes, cases and lessons."""

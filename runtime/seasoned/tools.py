@@ -1,0 +1,97 @@
+"""Python functions as tools. Whatever goes wrong in a call is an observation for the agent."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, create_model
+from pydantic_core import to_json
+
+from seasoned.errors import HaltError, OutageError
+from seasoned.models.base import ToolSpec
+from seasoned.records import Message, ToolCall
+
+_ARGUMENTS = TypeAdapter(dict[str, Any])
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: ToolSpec
+    function: Callable[..., Any]
+    """Takes the call's arguments by keyword. It may be async."""
+    ordered: bool = False
+    """True if it changes state, so that one turn's calls must run in the order written."""
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], ordered: bool = False) -> "Tool":
+        """Describe a function by its name, docstring and annotations, and check calls by them."""
+        fields: dict[str, Any] = {
+            name: (
+                Any if parameter.annotation is parameter.empty else parameter.annotation,
+                ... if parameter.default is parameter.empty else parameter.default,
+            )
+            for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
+        }
+        arguments = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+
+        async def checked(**given: Any) -> Any:
+            return await _call(function, dict(arguments.model_validate(given)))
+
+        schema = arguments.model_json_schema()
+        # Titles only repeat the names, and every prompt would pay for them.
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        spec = ToolSpec(
+            name=function.__name__, description=inspect.getdoc(function) or "", parameters=schema
+        )
+        return cls(spec, checked, ordered)
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool | Callable[..., Any]], timeout: float) -> None:
+        described = [tool if isinstance(tool, Tool) else Tool.of(tool) for tool in tools]
+        self._tools = {tool.spec.name: tool for tool in described}
+        self._timeout = timeout
+        self.specs = tuple(tool.spec for tool in described)
+
+    async def run(self, calls: Sequence[ToolCall]) -> list[Message]:
+        if any(self._tools[call.name].ordered for call in calls if call.name in self._tools):
+            observations = [await self._observe(call) for call in calls]
+        else:
+            observations = await asyncio.gather(*map(self._observe, calls))
+        return [
+            Message(role="tool", content=observation, tool_call_id=call.id)
+            for call, observation in zip(calls, observations, strict=True)
+        ]
+
+    async def _observe(self, call: ToolCall) -> str:
+        if call.name not in self._tools:
+            return f"Error: there is no tool {call.name!r}. Tools: {json.dumps(list(self._tools))}"
+        try:
+            arguments = _ARGUMENTS.validate_json(call.arguments.strip() or "{}")
+            async with asyncio.timeout(self._timeout):
+                value = await _call(self._tools[call.name].function, arguments)
+        except (OutageError, HaltError):
+            raise
+        except ValidationError as error:
+            problems = (
+                f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
+                for problem in error.errors()
+            )
+            return f"Error: {'; '.join(problems)}"
+        except TimeoutError:
+            return f"Error: {call.name} timed out."
+        except Exception as error:
+            value = f"Error: {type(error).__name__}: {error}"
+        if isinstance(value, str):
+            return value.encode(errors="replace").decode()
+        return to_json(value, fallback=str, bytes_mode="base64").decode()
+
+
+async def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(**arguments)
+    return await asyncio.to_thread(function, **arguments)
