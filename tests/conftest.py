@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def _folder(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} does not name a folder of public files: see docs/development.md")
+    return Path(os.environ[variable]).resolve()
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    return _folder("SEASONED_DATA")
+
+
+@pytest.fixture(scope="session")
+def specs_dir():
+    return _folder("SEASONED_SPECS")
