@@ -1,0 +1,23 @@
+"""A question with a short answer, scored by a normalised match."""
+
+from seasoned.environments.matching import final_answer, same_answer
+from seasoned.prompts import render
+from seasoned.protocols import Environment, Prompt, Score
+
+
+class Answer(Environment):
+    async def prompt(self) -> Prompt:
+        return Prompt(system=render("answer"), user=self.task.input, max_tokens=256)
+
+    async def score(self, reply: str) -> Score:
+        answer, expected = final_answer(reply), self.task.expected
+        if expected is None:
+            return Score(reward=None, answer=answer)
+        # The whole reply counts too: the expected answer may itself hold a fence or "Answer:".
+        right = same_answer(answer, expected) or same_answer(reply, expected)
+        return Score(
+            reward=float(right),
+            answer=answer,
+            correction=expected,
+            feedback="" if right else "That answer is wrong.",
+        )

@@ -1,0 +1,97 @@
+"""One label from a fixed set, with decoding held to the set."""
+
+from collections.abc import Sequence
+
+from seasoned.environments.errors import TaskError
+from seasoned.environments.matching import final_answer, same_answer
+from seasoned.errors import InputError
+from seasoned.prompts import render
+from seasoned.protocols import Environment, Prompt, Score
+from seasoned.records import Task
+from seasoned.settings import Settings
+from seasoned.text import clip
+
+MAX_LABELS = 500
+MAX_LABEL_CHARACTERS = 200
+
+
+class Choice(Environment):
+    @classmethod
+    def prepare(cls, tasks: Sequence[Task], settings: Settings) -> Settings:
+        labels = tuple(dict.fromkeys(settings.labels)) or _labels_of(tasks)
+        _check(labels)
+        for task in tasks:
+            _expected_label(task, labels)
+        return settings.model_copy(update={"labels": labels})
+
+    async def prompt(self) -> Prompt:
+        labels = self.settings.labels
+        _check(labels)
+        return Prompt(
+            system=render("choice", labels=labels),
+            user=self.task.input,
+            choices=labels,
+            # A token is a byte at least. The rest is for servers that wrap the label in JSON.
+            max_tokens=max(len(label.encode()) for label in labels) + 16,
+        )
+
+    async def score(self, reply: str) -> Score:
+        labels = self.settings.labels
+        answer = final_answer(reply)
+        chosen = _find(reply, labels) or next(
+            (label for label in labels if same_answer(answer, label)), None
+        )
+        expected = _expected_label(self.task, labels)
+        if expected is None:
+            return Score(reward=None, answer=chosen or answer)
+        if chosen == expected:
+            return Score(reward=1.0, answer=chosen, correction=expected)
+        return Score(
+            reward=0.0,
+            answer=chosen or answer,
+            correction=expected,
+            feedback="That label is wrong." if chosen else "That is not one of the labels.",
+        )
+
+
+def _labels_of(tasks: Sequence[Task]) -> tuple[str, ...]:
+    """Spellings that differ only in case are one label, spelt as it first appears."""
+    spellings: dict[str, str] = {}
+    for task in tasks:
+        if task.expected is not None:
+            spellings.setdefault(task.expected.strip().casefold(), task.expected.strip())
+    return tuple(spellings[key] for key in sorted(spellings))
+
+
+def _check(labels: Sequence[str]) -> None:
+    if not 2 <= len(labels) <= MAX_LABELS:
+        raise InputError(
+            f"The choice environment takes 2 to {MAX_LABELS} labels, from the labels setting or "
+            f"the tasks' expected answers, and found {len(labels):,}."
+        )
+    for label in labels:
+        if not label.strip() or len(label) > MAX_LABEL_CHARACTERS:
+            raise InputError(
+                f"A label must have 1 to {MAX_LABEL_CHARACTERS} characters, "
+                f"unlike {clip(label, 60)!r}."
+            )
+
+
+def _find(text: str, labels: Sequence[str]) -> str | None:
+    if text in labels:
+        return text
+    folded = text.strip().casefold()
+    return next((label for label in labels if label.strip().casefold() == folded), None)
+
+
+def _expected_label(task: Task, labels: Sequence[str]) -> str | None:
+    if task.expected is None:
+        return None
+    label = _find(task.expected, labels)
+    if label is None:
+        raise TaskError(
+            task,
+            f"the expected answer {clip(task.expected, 60)!r} is not among the labels "
+            f"({clip(', '.join(labels), 200)})",
+        )
+    return label

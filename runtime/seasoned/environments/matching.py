@@ -1,0 +1,70 @@
+"""Whether two pieces of text are the same answer."""
+
+import json
+import re
+import unicodedata
+from decimal import Decimal
+
+from seasoned.models.replies import unfence
+
+_LEAD_IN = re.compile(
+    r"^[ \t#]*(?P<emphasis>[*_]{0,3})(?:the )?(?:final |correct )?answer(?P=emphasis)?"
+    r"(?: is\b:?| ?:)(?P=emphasis)?",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NUMBER = re.compile(
+    r"[+-]?(?:(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:e[+-]?\d{1,3})?"
+)
+# NFKC would turn ten squared into 102, so powers and fractions are left as they are.
+_FOLDABLE = re.compile("[^\u00b2\u00b3\u00b9\u00bc-\u00be\u2070-\u2079\u2150-\u215e]+")
+_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u00ab\u00bb\u2212\u2013", '\'\'""""--')
+_CLOSING = {"(": ")", '"': '"', "'": "'", "`": "`", "*": "*", "_": "_"}
+
+
+def final_answer(reply: str) -> str:
+    """The reply without its code fence, and without what leads up to the last "Answer:"."""
+    text = unfence(reply)
+    lead_ins = list(_LEAD_IN.finditer(text))
+    if not lead_ins:
+        return text.strip()
+    last = lead_ins[-1]
+    answer = text[last.end() :].strip()
+    if last[0].count("*") == len(last["emphasis"]):  # The emphasis closes after the answer.
+        answer = answer.removesuffix(last["emphasis"])
+    return answer
+
+
+def same_answer(given: str, expected: str) -> bool:
+    structure = _structure(expected)
+    if structure is not None:
+        return _structure(given.strip("` \n.")) == structure
+    return _normalise(given) == _normalise(expected)
+
+
+def _structure(text: str) -> object:
+    """A JSON object or array by value, or None for any other text."""
+
+    def number(digits: str) -> tuple[Decimal]:
+        return (Decimal(digits),)  # Wrapped, since Python holds True equal to 1.
+
+    try:
+        value = json.loads(text, parse_int=number, parse_float=number, parse_constant=str)
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+    return value if isinstance(value, dict | list) else None
+
+
+def _normalise(text: str) -> str | Decimal:
+    text = _FOLDABLE.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+    text = " ".join(text.casefold().translate(_PLAIN).split())
+    while (inner := _unwrap(text)) and inner != text:
+        text = inner
+    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else text
+
+
+def _unwrap(text: str) -> str:
+    """Marks go only in pairs, so that A* stays apart from A."""
+    text = text.rstrip(".,;:!?\u3002 ")
+    if len(text) > 2 and _CLOSING.get(text[0]) == text[-1]:
+        return text[1:-1].strip()
+    return text

@@ -1,0 +1,35 @@
+"""Finds the SQL query in a model's reply."""
+
+import re
+import sqlite3
+
+from seasoned.models.replies import unfence
+
+_OPENING = (
+    r"(?:SELECT\b(?! (?i:statement|query|clause)\b(?!,| (?i:from)\b))"
+    r"|WITH\s+(?:RECURSIVE\s+)?\S+\s*(?:\([^()]*\)\s*)?AS\b"
+    r"|INSERT INTO|DELETE FROM|CREATE TABLE)"
+)
+# "Select" and "with" are English too, so SQL's usual spellings are looked for first.
+_STARTS = (
+    re.compile(rf"(?<!\()\b{_OPENING}|^[ \t]*(?=select|with)(?i:{_OPENING})", re.MULTILINE),
+    re.compile(rf"\b{_OPENING}", re.IGNORECASE),
+)
+_PROSE = re.compile(r"\n\s*\n(?=[A-Z](?:[a-z]+:?)? [a-z]|[A-Z][a-z]+:|[*#]{2})|```")
+
+
+def extract_query(reply: str) -> str:
+    """The first statement. A reply without one comes back whole, for SQLite to find fault with."""
+    text = unfence(reply).strip()
+    start = next((found.start() for pattern in _STARTS if (found := pattern.search(text))), None)
+    if start is None:
+        return text
+    query = text[start:]
+    if text[:start].endswith("`"):
+        query = query.partition("`")[0]
+    query = _PROSE.split(query, maxsplit=1)[0]
+    if "\0" not in query:
+        for semicolon in re.finditer(";", query):
+            if sqlite3.complete_statement(query[: semicolon.end()]):
+                return query[: semicolon.end()].strip()
+    return query.strip()
