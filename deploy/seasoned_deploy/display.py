@@ -1,0 +1,202 @@
+"""What a run shows in the terminal. Progress goes to standard error."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from seasoned.models.metering import total
+from seasoned.records import Result
+from seasoned.report import wording
+from seasoned.report.summary import Summary, first_attempts
+from seasoned.report.wording import counted, percent
+
+RECENT_TASKS = 50
+LINE_SECONDS = 10.0
+
+# Controls but for tab and newline, marks that reorder text, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """The text with whatever could command a terminal spelled out, as in `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+@dataclass
+class _Phase:
+    label: str
+    total: int
+    threshold: float
+    done: int = 0
+    scored: int = 0
+    successes: int = 0
+    errors: int = 0
+    recent: deque[bool] = field(default_factory=lambda: deque(maxlen=RECENT_TASKS))
+    first_batch: tuple[float, int] | None = None
+    """Speed is measured from here, as it may hold start-up time or an earlier run's results."""
+    per_second: float | None = None
+
+    def add(self, results: Sequence[Result], now: float) -> None:
+        firsts = first_attempts(results, self.threshold)
+        self.done += len(results)
+        self.scored += len(firsts)
+        self.successes += sum(firsts)
+        self.errors += sum(result.status == "error" for result in results)
+        self.recent.extend(firsts)
+        self.first_batch = started, before = self.first_batch or (now, self.done)
+        if now > started and self.done > before:
+            self.per_second = (self.done - before) / (now - started)
+
+    def figures(self) -> str:
+        parts = []
+        if self.scored:
+            parts.append(f"success {self.successes / self.scored:.0%}")
+        if self.scored > RECENT_TASKS:
+            parts.append(f"last {RECENT_TASKS}: {sum(self.recent) / RECENT_TASKS:.0%}")
+        parts.append(counted(self.errors, "error"))
+        if self.per_second:
+            parts.append(f"{60 * self.per_second:,.1f}/min")
+            if self.done < self.total:
+                parts.append(f"{wording.duration((self.total - self.done) / self.per_second)} left")
+        return ", ".join(parts)
+
+    def line(self) -> str:
+        return f"{self.label}: {self.done:,}/{self.total:,}, {self.figures()}"
+
+    def bar(self) -> RenderableType:
+        row = Table.grid(padding=(0, 1))
+        row.add_row(
+            Text(self.label, style="bold"),
+            ProgressBar(self.total, self.done, width=30, complete_style="cyan"),
+            Text(f"{self.done:,}/{self.total:,}"),
+        )
+        return Group(row, Text(f"  {self.figures()}"))
+
+
+class ProgressDisplay:
+    """A bar for each phase in a terminal, and a plain line every so often anywhere else.
+
+    The success rates are of first attempts, over scored tasks.
+    """
+
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(stderr=True)
+        self._live: Live | None = None
+        self._phase: _Phase | None = None
+        self._printed = ""
+        self._printed_at = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_phase()
+
+    def begin(self, label: str, total: int, threshold: float) -> None:
+        self._end_phase()
+        self._phase = _Phase(plain(label), total, threshold)
+        if self._console.is_interactive:
+            self._live = Live(
+                self._phase.bar(), console=self._console, auto_refresh=False, redirect_stdout=False
+            )
+            self._live.start(refresh=True)
+        else:
+            self._print_line(self._phase)
+
+    def advance(self, results: Sequence[Result]) -> None:
+        """Count tasks of the current phase that have ended."""
+        if self._phase is None:
+            raise RuntimeError("advance() needs a phase: call begin() first")
+        if not results:
+            return
+        now = self._console.get_time()
+        self._phase.add(results, now)
+        if self._live:
+            self._live.update(self._phase.bar(), refresh=True)
+        elif self._phase.done >= self._phase.total or now - self._printed_at >= LINE_SECONDS:
+            self._print_line(self._phase)
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(plain(text)), soft_wrap=True)
+
+    def _end_phase(self) -> None:
+        if self._live:
+            self._live.stop()
+        elif self._phase:
+            self._print_line(self._phase)
+        self._live = self._phase = None
+
+    def _print_line(self, phase: _Phase) -> None:
+        if (line := phase.line()) != self._printed:
+            self.say(line)
+            self._printed, self._printed_at = line, self._console.get_time()
+
+
+def summary_text(summary: Summary) -> str:
+    """The closing summary, as plain text with no markup."""
+    rows = [("Tasks", _tasks(summary)), ("Success", _success(summary))]
+    if summary.empty_replies or summary.unreadable_replies:
+        rows += [
+            ("Replies", f"{summary.empty_replies} empty, {summary.unreadable_replies} unreadable")
+        ]
+    if held_out := summary.eval:
+        for label, rate, errors, arm in (
+            ("Held out", held_out.interval, held_out.errors, "with memory"),
+            ("", held_out.baseline_interval, held_out.baseline_errors, "without"),
+        ):
+            rows += [
+                (label, f"{wording.rate_with_interval(rate)} {arm}, {counted(errors, 'error')}")
+            ]
+    rows += [("Memory", _memory(summary)), ("Used", _used(summary))]
+    if summary.report:
+        rows += [("Report", plain(summary.report))]
+    table = "\n".join(f"{label:<10}{text}" for label, text in rows)
+    return f"{table}\n\n{wording.headline(summary)}. {wording.evidence(summary)}"
+
+
+def _tasks(summary: Summary) -> str:
+    text = (
+        f"{summary.tasks:,}{' generated' if summary.generated else ''}: "
+        f"{summary.succeeded:,} succeeded, {summary.failed:,} failed, "
+        f"{counted(summary.errors, 'error')}"
+    )
+    others = {"unscored": summary.unscored, "unfinished": summary.unfinished}
+    return text + "".join(f", {count:,} {name}" for name, count in others.items() if count)
+
+
+def _success(summary: Summary) -> str:
+    if summary.success_rate is None:
+        return "no task was scored"
+    text = f"{percent(summary.success_rate)} of scored tasks"
+    if summary.first_attempt_success_rate != summary.success_rate:
+        text += f", {percent(summary.first_attempt_success_rate)} at the first attempt"
+    return text
+
+
+def _memory(summary: Summary) -> str:
+    memory = summary.memory
+    text = (
+        f"{counted(memory.cases, 'case')}, {counted(memory.lessons, 'lesson')}, "
+        f"{counted(memory.episodes, 'episode')}, version {memory.version}"
+    )
+    if memory.coverage_radius is not None:
+        text += f", coverage radius {memory.coverage_radius:.2f}"
+    return text
+
+
+def _used(summary: Summary) -> str:
+    text = counted(summary.llm_calls, "model call")
+    if summary.eval:
+        text += f" and {summary.eval.llm_calls:,} to evaluate"
+    text += (
+        f", {counted(total(summary.usage).tokens, 'token')}, {wording.duration(summary.seconds)}"
+    )
+    return text if summary.cost is None else f"{text}, cost {wording.money(summary.cost)}"

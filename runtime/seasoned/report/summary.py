@@ -1,0 +1,245 @@
+"""The figures of a run, read from what it left in the ledger and the store.
+
+Rates are over scored tasks. A task that ended in `error` is in no rate, and is counted beside it.
+"""
+
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from seasoned.errors import InputError
+from seasoned.experience import Experience
+from seasoned.lanes import ADMISSION, MANIFEST, METHOD, Admission, Manifest, MethodProgress
+from seasoned.ledger.base import Ledger
+from seasoned.models.metering import combine, since, total
+from seasoned.records import Record, Result, Role, Usage
+from seasoned.stats.intervals import Interval, paired_means, paired_rates, wilson
+
+Verdict = Literal["helped", "hurt", "not enough evidence", "not measured"]
+
+PAGE = 500
+_OUT_FIELDS = ("id", "input", "status", "output", "reward", "shown", "error")
+
+
+class MemorySize(Record):
+    episodes: int
+    cases: int
+    lessons: int
+    version: int
+    coverage_radius: float | None
+    """The cosine distance within which 95% of recent tasks have a case."""
+
+
+class HeldOut(Record):
+    """The same tasks with memory frozen, and with none: the baseline."""
+
+    tasks: int
+    success_rate: float | None
+    baseline_success_rate: float | None
+    interval: Interval | None
+    baseline_interval: Interval | None
+    errors: int
+    baseline_errors: int
+    paired: int
+    """Tasks that were scored in both arms. The lift is measured on these."""
+    gained: int
+    lost: int
+    reward_lift: Interval | None
+    """The difference in mean reward, which also counts partial credit."""
+    llm_calls: int
+    cost: float | None
+
+
+class Summary(Record):
+    """What `seasoned run --json` prints."""
+
+    tasks: int
+    succeeded: int
+    failed: int
+    errors: int
+    unscored: int
+    unfinished: int
+    success_rate: float | None
+    first_attempt_success_rate: float | None
+    empty_replies: int
+    unreadable_replies: int
+    llm_calls: int
+    """For the stream and for learning from it. Those of the evaluation are under `eval`."""
+    usage: dict[Role, Usage]
+    """Calls and tokens of the whole run, evaluation included."""
+    cost: float | None
+    """Of the whole run. None where no prices were given."""
+    seconds: float
+    generated: bool
+    memory: MemorySize
+    eval: HeldOut | None
+    lift: Interval | None
+    report: str | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.lift is None:
+            return "not measured"
+        if self.lift.low > 0:
+            return "helped"
+        return "hurt" if self.lift.high < 0 else "not enough evidence"
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """A run's results by id, in its files' order. A task that the ledger lacks is left out."""
+
+    stream: dict[str, Result]
+    with_memory: dict[str, Result]
+    baseline: dict[str, Result]
+
+    @classmethod
+    async def read(cls, ledger: Ledger, namespace: str, manifest: Manifest) -> Self:
+        async def known(lane: str, ids: Sequence[str]) -> dict[str, Result]:
+            return {id: result async for id, result in _results(ledger, lane, ids) if result}
+
+        stream = await known(namespace, manifest.task_ids)
+        if (held_out := manifest.evaluation) is None:
+            return cls(stream, {}, {})
+        return cls(
+            stream,
+            await known(held_out.memory_lane, held_out.task_ids),
+            await known(held_out.baseline_lane, held_out.task_ids),
+        )
+
+
+async def read_manifest(ledger: Ledger, namespace: str) -> Manifest:
+    documents = await ledger.documents(namespace, [MANIFEST])
+    if MANIFEST not in documents:
+        raise InputError(
+            f"Namespace {namespace!r} has had no run yet: start one with `seasoned run TASKS`, "
+            "or check --home and --namespace."
+        )
+    return Manifest.model_validate_json(documents[MANIFEST])
+
+
+async def result_lines(ledger: Ledger, namespace: str, manifest: Manifest) -> AsyncIterator[str]:
+    """The lines of `--out`, newline included. A task not yet submitted is queued, with no input."""
+    async for id, result in _results(ledger, namespace, manifest.task_ids):
+        standing = result or Result(id=id, input="", status="queued")
+        yield json.dumps({name: getattr(standing, name) for name in _OUT_FIELDS}) + "\n"
+
+
+async def summarise(ledger: Ledger, experience: Experience, manifest: Manifest) -> Summary:
+    results = await RunResults.read(ledger, experience.namespace, manifest)
+    return await summarise_results(ledger, experience, manifest, results)
+
+
+async def summarise_results(
+    ledger: Ledger, experience: Experience, manifest: Manifest, results: RunResults
+) -> Summary:
+    stream = results.stream.values()
+    statuses = Counter(result.status for result in stream)
+    ended = statuses["succeeded"] + statuses["failed"] + statuses["error"] + statuses["unscored"]
+    rate = _success_rate(stream)
+    firsts = first_attempts(stream, manifest.success_threshold)
+    usage = since(await ledger.charge(experience.namespace, {}), manifest.opening_usage)
+    held_out = _held_out(manifest, results)
+    return Summary(
+        tasks=len(manifest.task_ids),
+        succeeded=statuses["succeeded"],
+        failed=statuses["failed"],
+        errors=statuses["error"],
+        unscored=statuses["unscored"],
+        unfinished=len(manifest.task_ids) - ended,
+        success_rate=rate.estimate if rate else None,
+        first_attempt_success_rate=sum(firsts) / len(firsts) if firsts else None,
+        empty_replies=sum(result.stop == "empty" for result in stream),
+        unreadable_replies=total(usage).unreadable,
+        # A worker that is killed can have committed calls that it never charged.
+        llm_calls=max(total(usage).calls - (held_out.llm_calls if held_out else 0), 0),
+        usage=usage,
+        cost=cost_of(usage, manifest),
+        seconds=manifest.seconds,
+        generated=manifest.generated,
+        memory=await _memory_size(ledger, experience, manifest.profile["memory"]),
+        eval=held_out,
+        lift=paired_rates(held_out.gained, held_out.lost, held_out.paired)
+        if held_out and held_out.paired
+        else None,
+    )
+
+
+def first_attempts(results: Iterable[Result], threshold: float) -> list[bool]:
+    """Whether each scored task succeeded at once."""
+    return [r.first_reward >= threshold for r in results if r.first_reward is not None]
+
+
+def cost_of(usage: Mapping[Role, Usage], manifest: Manifest) -> float | None:
+    if not manifest.prices:
+        return None
+    millionths = sum(
+        usage[role].prompt_tokens * input_price + usage[role].completion_tokens * output_price
+        for role, (input_price, output_price) in manifest.prices.items()
+        if role in usage
+    )
+    return millionths / 1e6
+
+
+async def _results(
+    ledger: Ledger, lane: str, ids: Sequence[str]
+) -> AsyncIterator[tuple[str, Result | None]]:
+    for start in range(0, len(ids), PAGE):
+        page = ids[start : start + PAGE]
+        found = await ledger.results(lane, page)
+        for id in page:
+            yield id, found.get(id)
+
+
+def _scored(result: Result) -> bool:
+    return result.status in ("succeeded", "failed")
+
+
+def _success_rate(results: Iterable[Result]) -> Interval | None:
+    successes = [result.status == "succeeded" for result in results if _scored(result)]
+    return wilson(sum(successes), len(successes)) if successes else None
+
+
+def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
+    if manifest.evaluation is None:
+        return None
+    ours, baseline = results.with_memory, results.baseline
+    pairs = [
+        (result, baseline[id])
+        for id, result in ours.items()
+        if id in baseline and _scored(result) and _scored(baseline[id])
+    ]
+    outcomes = Counter((a.status, b.status) for a, b in pairs)
+    rate, baseline_rate = _success_rate(ours.values()), _success_rate(baseline.values())
+    usage = combine(*(result.usage for arm in (ours, baseline) for result in arm.values()))
+    rewards = [a.reward or 0.0 for a, _ in pairs], [b.reward or 0.0 for _, b in pairs]
+    return HeldOut(
+        tasks=len(manifest.evaluation.task_ids),
+        success_rate=rate.estimate if rate else None,
+        baseline_success_rate=baseline_rate.estimate if baseline_rate else None,
+        interval=rate,
+        baseline_interval=baseline_rate,
+        errors=sum(result.status == "error" for result in ours.values()),
+        baseline_errors=sum(result.status == "error" for result in baseline.values()),
+        paired=len(pairs),
+        gained=outcomes["succeeded", "failed"],
+        lost=outcomes["failed", "succeeded"],
+        reward_lift=paired_means(*rewards) if pairs else None,
+        llm_calls=total(usage).calls,
+        cost=cost_of(usage, manifest),
+    )
+
+
+async def _memory_size(ledger: Ledger, experience: Experience, method: str) -> MemorySize:
+    documents = await ledger.documents(experience.namespace, [ADMISSION, METHOD])
+    states = MethodProgress.model_validate_json(documents.get(METHOD, "{}")).states
+    radius = states.get(method, {}).get("coverage_radius")
+    return MemorySize(
+        episodes=await experience.count("episode"),
+        cases=await experience.count("case"),
+        lessons=await experience.count("lesson"),
+        version=Admission.model_validate_json(documents.get(ADMISSION, "{}")).version,
+        coverage_radius=radius if isinstance(radius, int | float) else None,
+    )

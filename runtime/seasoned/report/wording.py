@@ -1,0 +1,72 @@
+"""Figures in words, so that the terminal and the page say the same thing."""
+
+from seasoned.report.summary import Summary
+from seasoned.stats.intervals import Interval
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(rate: float | None) -> str:
+    return "n/a" if rate is None else f"{rate:.1%}"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+.1f}"
+
+
+def rate_with_interval(rate: Interval | None) -> str:
+    if rate is None:
+        return "no task scored"
+    return f"{percent(rate.estimate)} ({percent(rate.low)} to {percent(rate.high)})"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def money(amount: float) -> str:
+    """Without a currency, since prices are given without one."""
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}"
+
+
+def headline(summary: Summary) -> str:
+    return {
+        "helped": "Memory helped",
+        "hurt": "Memory hurt",
+        "not enough evidence": "Not enough evidence that memory made a difference",
+        "not measured": "The effect of memory was not measured",
+    }[summary.verdict]
+
+
+def evidence(summary: Summary) -> str:
+    """What the headline rests on, or how to get something for it to rest on."""
+    held_out, lift = summary.eval, summary.lift
+    if held_out is None:
+        return (
+            "To measure it, run the same command with --eval FILE, a file of tasks that are not in "
+            "the stream. They are scored once with memory frozen and once with none."
+        )
+    if lift is None:
+        return (
+            "No held-out task was scored both with memory and without. Run the same command again "
+            "to finish them, and check that they have expected answers."
+        )
+    text = (
+        f"On {counted(held_out.paired, 'held-out task')}, it changed the success rate by "
+        f"{points(lift.estimate)} points (95% interval {points(lift.low)} to {points(lift.high)}): "
+        f"{held_out.gained:,} succeeded only with memory, and {held_out.lost:,} only without."
+    )
+    if left_out := held_out.tasks - held_out.paired:
+        text += (
+            f" This leaves out {counted(left_out, 'task')} not scored in both arms "
+            f"({counted(held_out.errors, 'error')} with memory, "
+            f"{held_out.baseline_errors:,} without)."
+        )
+    if summary.verdict == "not enough evidence":
+        text += " More held-out tasks would narrow the interval."
+    return text

@@ -1,0 +1,93 @@
+"""Score intervals, which keep their width when every observation is the same."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import sqrt
+from statistics import NormalDist
+
+from seasoned.records import Record
+
+_BISECTIONS = 40
+
+
+class Interval(Record):
+    estimate: float
+    low: float
+    high: float
+
+
+def wilson(successes: int, trials: int, confidence: float = 0.95) -> Interval:
+    """A success rate (Wilson, 1927)."""
+    if trials < 1 or not 0 <= successes <= trials:
+        raise ValueError(f"{successes} successes in {trials} trials is not a rate")
+    z = _quantile(confidence)
+    centre = (successes + z**2 / 2) / (trials + z**2)
+    half = z * sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
+    return Interval(
+        estimate=successes / trials,
+        low=0.0 if successes == 0 else centre - half,
+        high=1.0 if successes == trials else centre + half,
+    )
+
+
+def paired_rates(gained: int, lost: int, pairs: int, confidence: float = 0.95) -> Interval:
+    """The difference between two success rates on the same tasks (Tango, 1998).
+
+    `gained` tasks succeeded only in the first arm, and `lost` ones only in the second.
+    """
+    if min(gained, lost) < 0 or gained + lost > pairs:
+        raise ValueError(f"{pairs} pairs cannot hold {gained} gained and {lost} lost")
+    return _mean_difference({1: gained, -1: lost, 0: pairs - gained - lost}, confidence)
+
+
+def paired_means(
+    first: Sequence[float], second: Sequence[float], confidence: float = 0.95
+) -> Interval:
+    """The mean of `first` minus `second`, for paired values in [0, 1].
+
+    On zeros and ones it is the same as `paired_rates`.
+    """
+    if not all(0 <= value <= 1 for value in (*first, *second)):
+        raise ValueError("paired values must lie in [0, 1]")
+    return _mean_difference(Counter(a - b for a, b in zip(first, second, strict=True)), confidence)
+
+
+def _mean_difference(counts: Mapping[float, int], confidence: float) -> Interval:
+    pairs = sum(counts.values())
+    if pairs < 1:
+        raise ValueError("a difference needs at least one pair")
+    mean = sum(value * count for value, count in counts.items()) / pairs
+    critical = _quantile(confidence) ** 2 / pairs
+    mirrored = {-value: count for value, count in counts.items()}
+    return Interval(
+        estimate=mean,
+        low=_lower_limit(counts, mean, critical),
+        high=-_lower_limit(mirrored, -mean, critical),
+    )
+
+
+def _lower_limit(counts: Mapping[float, int], mean: float, critical: float) -> float:
+    """The least true mean m that the score test accepts, for differences x in [-1, 1].
+
+    The test rejects when (mean - m)^2 / variance exceeds `critical`, taking the variance from the
+    likeliest distribution on [-1, 1] whose mean is m. That distribution weights each x by
+    1 / (1 + t (x - m)), for the tilt t <= 1 / (1 + m) that maximises sum log(1 + t (x - m)), and
+    its variance is (mean - m) / t. So the test rejects when the best tilt exceeds
+    critical / (mean - m), which is when that concave sum still rises there.
+    """
+
+    def rejects(m: float) -> bool:
+        if critical * (1 + m) >= mean - m:
+            return False
+        tilt = critical / (mean - m)
+        return sum(count * (x - m) / (1 + tilt * (x - m)) for x, count in counts.items()) > 0
+
+    low, high = -1.0, mean
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rejects(middle) else (low, middle)
+    return low
+
+
+def _quantile(confidence: float) -> float:
+    return NormalDist().inv_cdf((1 + confidence) / 2)
