@@ -6,6 +6,8 @@ from seasoned.protocols import Environment, Prompt, Score
 
 
 class Answer(Environment):
+    reads_expected = True
+
     async def prompt(self) -> Prompt:
         return Prompt(system=render("answer"), user=self.task.input, max_tokens=256)
 

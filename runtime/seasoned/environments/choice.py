@@ -16,6 +16,8 @@ MAX_LABEL_CHARACTERS = 200
 
 
 class Choice(Environment):
+    reads_expected = True
+
     @classmethod
     def prepare(cls, tasks: Sequence[Task], settings: Settings) -> Settings:
         labels = tuple(dict.fromkeys(settings.labels)) or _labels_of(tasks)

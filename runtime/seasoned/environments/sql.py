@@ -26,6 +26,8 @@ _PREVIEW_LINE_CHARACTERS = 200
 
 
 class Sql(Environment):
+    reads_expected = True
+
     class Options(QueryLimits):
         explore: bool = False
         """Offer a tool for trying queries before the answer."""

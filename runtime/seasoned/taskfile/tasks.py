@@ -1,0 +1,158 @@
+"""Turns a file's rows into tasks."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pydantic import JsonValue
+
+from seasoned.errors import InputError
+from seasoned.protocols import Environment
+from seasoned.records import Task
+from seasoned.settings import Settings
+from seasoned.taskfile.columns import find_column, listed
+from seasoned.taskfile.json_rows import WrittenFloat, json_object, json_rows
+from seasoned.taskfile.source import MAX_ID_CHARACTERS, MAX_TASKS, LineError, Row, Source
+from seasoned.taskfile.table_rows import table_rows
+
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_JSON_OPENING = re.compile(r"\s*(?:\{|\[\s*[{\]])")
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    source: Source
+    tasks: dict[str, Task]
+    """By id, in the file's order."""
+    lines: dict[str, int]
+
+    def locate(self, task_id: str) -> str:
+        return self.source.locate(self.lines[task_id])
+
+
+def read_tasks(source: Source, settings: Settings, environment: type[Environment]) -> TaskFile:
+    reader = _Reader(TaskFile(source, {}, {}), settings, environment)
+    try:
+        for line, row in _rows(source, settings):
+            try:
+                reader.add(row, line)
+            except ValueError as error:
+                raise LineError(line, str(error)) from error
+        return reader.finish()
+    except LineError as error:
+        raise InputError(f"{source.locate(error.line)}: {error.cause}.") from error
+
+
+def _rows(source: Source, settings: Settings) -> Iterator[tuple[int, Row]]:
+    text = source.read()
+    if source.suffix in _JSON_SUFFIXES or _JSON_OPENING.match(text):
+        return json_rows(text)
+    return table_rows(text, (settings.input_field, settings.expected_field))
+
+
+class _Reader:
+    """Raises ValueError with the cause for a row that is no task."""
+
+    def __init__(self, file: TaskFile, settings: Settings, environment: type[Environment]) -> None:
+        self._file, self._environment = file, environment
+        self._input, self._expected = settings.input_field, settings.expected_field
+        self._known = ("id", "metadata", self._input, self._expected)
+        self._occurrences: Counter[str] = Counter()
+        self._columns: dict[str, None] = {}
+
+    def add(self, row: Row, line: int) -> None:
+        task = self._task(row)
+        if not task.id:
+            content = task.fingerprint
+            self._occurrences[content] += 1
+            task = task.model_copy(update={"id": f"{content[:16]}-{self._occurrences[content]}"})
+        first_line = self._file.lines.setdefault(task.id, line)
+        first = self._file.tasks.setdefault(task.id, task)
+        if first is not task and first.fingerprint != task.fingerprint:
+            raise ValueError(
+                f"the id {task.id!r} already names a different task, on line {first_line}"
+            )
+        if len(self._file.tasks) > MAX_TASKS:
+            raise ValueError(f"the file is over the limit of {MAX_TASKS:,} tasks")
+
+    def finish(self) -> TaskFile:
+        if not self._file.tasks:
+            raise InputError(f"{self._file.source.name}: there are no tasks in it.")
+        # Tasks need no expected answer, but one that sits in another column must not go unnoticed.
+        overlooked = getattr(self._environment, "reads_expected", False) and any(
+            column not in self._known for column in self._columns
+        )
+        if self._expected not in self._columns and (overlooked or self._expected != "expected"):
+            raise LineError(
+                min(self._file.lines.values()),
+                f"there is no column {self._expected!r} (found {listed(self._columns)}); "
+                "name the column of right answers with --expected-field",
+            )
+        return self._file
+
+    def _task(self, row: Row) -> Task:
+        """Its id is empty if the row has none."""
+        row = dict(zip(_spellings(tuple(row), self._known), row.values(), strict=True))
+        adapted = self._adapt(row)
+        # A column that the user named counts even if the environment drops it.
+        columns = {name: row[name] for name in self._known if name in row} | adapted
+        self._columns.update(dict.fromkeys(columns))
+        if self._input not in columns:
+            raise ValueError(
+                f"there is no column {self._input!r} (found {listed(row)}); "
+                "name the column of tasks with --input-field"
+            )
+        task_id, text, expected = (
+            _text(columns.get(name)) for name in ("id", self._input, self._expected)
+        )
+        if not text.strip():
+            raise ValueError(f"the column {self._input!r} is empty")
+        task_id = task_id.strip()
+        if len(task_id) > MAX_ID_CHARACTERS or not task_id.isprintable():
+            raise ValueError(f"an id must be at most {MAX_ID_CHARACTERS} printable characters")
+        return Task(
+            id=task_id,
+            input=text,
+            expected=expected if expected.strip() else None,
+            metadata=_metadata(columns.get("metadata")),
+            data={name: value for name, value in adapted.items() if name not in self._known},
+        )
+
+    def _adapt(self, row: Row) -> Row:
+        try:
+            return dict(self._environment.adapt(row))
+        except InputError as error:
+            raise ValueError(str(error).removesuffix(".")) from error
+        except KeyError as error:
+            raise ValueError(
+                f"the environment needs a column {error} (found {listed(row)})"
+            ) from error
+        except Exception as error:
+            raise ValueError(f"the environment cannot read this row ({error!r})") from error
+
+
+@lru_cache(maxsize=16)
+def _spellings(columns: tuple[str, ...], known: tuple[str, ...]) -> tuple[str, ...]:
+    """The columns, with those that we look for spelt our way."""
+    renamed = {find_column(columns, name): name for name in known}
+    return tuple(renamed.get(column, column) for column in columns)
+
+
+def _text(value: JsonValue) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, WrittenFloat):
+        return value.written
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _metadata(value: JsonValue) -> dict[str, str]:
+    if value is None or value == "":
+        return {}
+    found = json_object(value) if isinstance(value, str) else value
+    if not isinstance(found, Mapping):
+        raise ValueError('the metadata must be a JSON object, such as {"team": "billing"}')
+    return {key: _text(item) for key, item in found.items() if item is not None}
