@@ -77,6 +77,7 @@ class Settings(Record):
     parammem: Endpoint = Endpoint()
     embed_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     embed_base_url: HttpUrl | None = None
+    embed_api_key_env: str = "OPENAI_API_KEY"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     temperature: NonNegativeFloat = 0.0
     sampling_temperature: NonNegativeFloat = 0.9
