@@ -63,7 +63,7 @@ class _Phase:
             parts.append(f"last {RECENT_TASKS}: {sum(self.recent) / RECENT_TASKS:.0%}")
         parts.append(counted(self.errors, "error"))
         if self.per_second:
-            parts.append(f"{60 * self.per_second:,.1f}/min")
+            parts.append(f"{wording.number(60 * self.per_second)} tasks/min")
             if self.done < self.total:
                 parts.append(f"{wording.duration((self.total - self.done) / self.per_second)} left")
         return ", ".join(parts)
@@ -143,10 +143,11 @@ class ProgressDisplay:
 def summary_text(summary: Summary) -> str:
     """The closing summary, as plain text with no markup."""
     rows = [("Tasks", _tasks(summary)), ("Success", _success(summary))]
-    if summary.empty_replies or summary.unreadable_replies:
-        rows += [
-            ("Replies", f"{summary.empty_replies} empty, {summary.unreadable_replies} unreadable")
-        ]
+    empty = summary.empty_replies
+    if summary.eval:
+        empty += summary.eval.empty_replies + summary.eval.baseline_empty_replies
+    if empty or summary.unreadable_replies:
+        rows += [("Replies", f"{empty:,} empty, {summary.unreadable_replies:,} unreadable")]
     if held_out := summary.eval:
         for label, rate, errors, arm in (
             ("Held out", held_out.interval, held_out.errors, "with memory"),

@@ -1,21 +1,165 @@
-"""The report of a run, as one HTML file."""
+"""The report of a run: one HTML file that asks for nothing outside itself."""
 
-from html import escape
+import asyncio
+import base64
+import hashlib
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
+from uuid import uuid4
 
+from markupsafe import Markup
+from pydantic import JsonValue
+
+from seasoned.errors import InputError
 from seasoned.experience import Experience
 from seasoned.lanes import Manifest
 from seasoned.ledger.base import Ledger
+from seasoned.models.metering import total
 from seasoned.report import wording
-from seasoned.report.summary import Summary, summarise
+from seasoned.report.charts import (
+    Row,
+    Series,
+    count_axis,
+    difference_axis,
+    interval_plot,
+    line_chart,
+    rate_axis,
+)
+from seasoned.report.episodes import Arm, Limits, list_tasks
+from seasoned.report.markup import asset, render
+from seasoned.report.summary import (
+    RunResults,
+    Summary,
+    cost_of,
+    first_attempts,
+    method_state,
+    summarise_results,
+)
+from seasoned.stats.curves import learning_curve, window_for
+
+STATE_FIGURES = 40
 
 
 async def write_report(
-    ledger: Ledger, experience: Experience, manifest: Manifest, path: Path
+    ledger: Ledger,
+    experience: Experience,
+    manifest: Manifest,
+    path: Path,
+    limits: Limits | None = None,
 ) -> Summary:
     """Write the page to `path`, making its folder, and return the summary with `report` set."""
-    summary = await summarise(ledger, experience, manifest)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    verdict = escape(f"{wording.headline(summary)}. {wording.evidence(summary)}")
-    path.write_text(f"<!doctype html><title>Seasoned</title><p>{verdict}</p>", encoding="utf-8")
+    limits = limits or Limits()
+    results = await RunResults.read(ledger, experience.namespace, manifest)
+    summary = await summarise_results(ledger, experience, manifest, results)
+    state = await method_state(ledger, experience.namespace, manifest)
+    arms = _arms(experience.namespace, manifest, results)
+    style, script = asset("charts.css") + asset("report.css"), asset("filter.js")
+    page = render(
+        "report.html",
+        namespace=experience.namespace,
+        manifest=manifest,
+        summary=summary,
+        headline=wording.headline(summary),
+        evidence=wording.evidence(summary),
+        curve=_curve(manifest, results, summary),
+        held_out_plots=_held_out_plots(summary),
+        total=total(summary.usage),
+        costs={role: cost_of({role: usage}, manifest) for role, usage in summary.usage.items()},
+        state=list(islice(_figures(state), STATE_FIGURES)),
+        listings=[await list_tasks(ledger, experience, arm, limits) for arm in arms],
+        limits=limits,
+        style=style,
+        script=script,
+        policy=_policy(style, script),
+    )
+    await asyncio.to_thread(_replace, path, page)
     return summary.model_copy(update={"report": str(path)})
+
+
+def _arms(namespace: str, manifest: Manifest, results: RunResults) -> list[Arm]:
+    arms = [Arm("stream", "Stream", namespace, results.stream)]
+    if lanes := manifest.evaluation:
+        differing = {
+            ours.id for ours, baseline in results.pairs() if ours.status != baseline.status
+        }
+        arms += [
+            Arm("memory", "Held out, memory", lanes.memory_lane, results.with_memory, differing),
+            Arm("baseline", "Held out, none", lanes.baseline_lane, results.baseline, differing),
+        ]
+    return arms
+
+
+def _curve(manifest: Manifest, results: RunResults, summary: Summary) -> Markup | None:
+    firsts = first_attempts(results.stream.values(), manifest.success_threshold)
+    if not firsts:
+        return None
+    window = window_for(len(firsts))
+    series = [Series("First attempt, with 95% interval", learning_curve(firsts, window))]
+    finals = [
+        r.status == "succeeded" for r in results.stream.values() if r.first_reward is not None
+    ]
+    if finals != firsts:
+        series.append(Series("After retries", learning_curve(finals, window), band=False))
+    if summary.eval and (baseline := summary.eval.baseline_interval):
+        level = {0: baseline, len(firsts): baseline}
+        series.append(Series("No memory, on held-out tasks", level, band=False, reference=True))
+    return line_chart(
+        "Learning curve",
+        series,
+        count_axis("Scored tasks, in the order of the stream", len(firsts)),
+        rate_axis(f"Success over the last {window:,} tasks"),
+    )
+
+
+def _held_out_plots(summary: Summary) -> list[Markup]:
+    if (held_out := summary.eval) is None:
+        return []
+    ours, baseline = held_out.interval, held_out.baseline_interval
+    rates = [
+        Row("With memory", ours, wording.rate_with_interval(ours)),
+        Row("No memory", baseline, wording.rate_with_interval(baseline), reference=True),
+    ]
+    plots = [interval_plot("Held-out success", rates, rate_axis("Success rate"))]
+    if lift := summary.lift:
+        lifts = {"Lift in success": lift}
+        if held_out.reward_lift and held_out.reward_lift != lift:
+            lifts["Lift in reward"] = held_out.reward_lift
+        rows = [Row(name, each, wording.lift_with_interval(each)) for name, each in lifts.items()]
+        axis = difference_axis("Points gained with memory, on the same tasks", lifts.values())
+        plots.append(interval_plot("Lift", rows, axis, mark=0))
+    return plots
+
+
+def _figures(state: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """The numbers in a method's state, named by their path through it."""
+    for key, value in state.items():
+        if isinstance(value, dict):
+            yield from _figures(value, f"{prefix}{key}.")
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            yield prefix + key, value
+
+
+def _policy(style: str, script: str) -> str:
+    """Allows this one style sheet and this one script, and no request at all."""
+
+    def source(text: str) -> str:
+        return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+    return (
+        f"default-src 'none'; style-src {source(style)}; script-src {source(script)}; "
+        "base-uri 'none'; form-action 'none'"
+    )
+
+
+def _replace(path: Path, text: str) -> None:
+    draft = path.parent / f".{uuid4().hex}.draft"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write the report to {path}: {error.strerror}.") from error

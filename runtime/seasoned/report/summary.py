@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from pydantic import JsonValue
+
 from seasoned.errors import InputError
 from seasoned.experience import Experience
 from seasoned.lanes import ADMISSION, MANIFEST, METHOD, Admission, Manifest, MethodProgress
@@ -42,6 +44,8 @@ class HeldOut(Record):
     baseline_interval: Interval | None
     errors: int
     baseline_errors: int
+    empty_replies: int
+    baseline_empty_replies: int
     paired: int
     """Tasks that were scored in both arms. The lift is measured on these."""
     gained: int
@@ -64,7 +68,9 @@ class Summary(Record):
     success_rate: float | None
     first_attempt_success_rate: float | None
     empty_replies: int
+    """Tasks of the stream that ended because the model said nothing."""
     unreadable_replies: int
+    """Calls, in any role, whose reply did not have the requested shape."""
     llm_calls: int
     """For the stream and for learning from it. Those of the evaluation are under `eval`."""
     usage: dict[Role, Usage]
@@ -108,6 +114,14 @@ class RunResults:
             await known(held_out.memory_lane, held_out.task_ids),
             await known(held_out.baseline_lane, held_out.task_ids),
         )
+
+    def pairs(self) -> list[tuple[Result, Result]]:
+        """With memory and without, for each held-out task that was scored in both arms."""
+        return [
+            (result, self.baseline[id])
+            for id, result in self.with_memory.items()
+            if id in self.baseline and _scored(result) and _scored(self.baseline[id])
+        ]
 
 
 async def read_manifest(ledger: Ledger, namespace: str) -> Manifest:
@@ -159,12 +173,19 @@ async def summarise_results(
         cost=cost_of(usage, manifest),
         seconds=manifest.seconds,
         generated=manifest.generated,
-        memory=await _memory_size(ledger, experience, manifest.profile["memory"]),
+        memory=await _memory_size(ledger, experience, manifest),
         eval=held_out,
         lift=paired_rates(held_out.gained, held_out.lost, held_out.paired)
         if held_out and held_out.paired
         else None,
     )
+
+
+async def method_state(ledger: Ledger, namespace: str, manifest: Manifest) -> dict[str, JsonValue]:
+    """What the run's memory method has published about itself."""
+    documents = await ledger.documents(namespace, [METHOD])
+    states = MethodProgress.model_validate_json(documents.get(METHOD, "{}")).states
+    return states.get(manifest.profile["memory"], {})
 
 
 def first_attempts(results: Iterable[Result], threshold: float) -> list[bool]:
@@ -206,11 +227,7 @@ def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
     if manifest.evaluation is None:
         return None
     ours, baseline = results.with_memory, results.baseline
-    pairs = [
-        (result, baseline[id])
-        for id, result in ours.items()
-        if id in baseline and _scored(result) and _scored(baseline[id])
-    ]
+    pairs = results.pairs()
     outcomes = Counter((a.status, b.status) for a, b in pairs)
     rate, baseline_rate = _success_rate(ours.values()), _success_rate(baseline.values())
     usage = combine(*(result.usage for arm in (ours, baseline) for result in arm.values()))
@@ -223,6 +240,8 @@ def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
         baseline_interval=baseline_rate,
         errors=sum(result.status == "error" for result in ours.values()),
         baseline_errors=sum(result.status == "error" for result in baseline.values()),
+        empty_replies=sum(result.stop == "empty" for result in ours.values()),
+        baseline_empty_replies=sum(result.stop == "empty" for result in baseline.values()),
         paired=len(pairs),
         gained=outcomes["succeeded", "failed"],
         lost=outcomes["failed", "succeeded"],
@@ -232,10 +251,9 @@ def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
     )
 
 
-async def _memory_size(ledger: Ledger, experience: Experience, method: str) -> MemorySize:
-    documents = await ledger.documents(experience.namespace, [ADMISSION, METHOD])
-    states = MethodProgress.model_validate_json(documents.get(METHOD, "{}")).states
-    radius = states.get(method, {}).get("coverage_radius")
+async def _memory_size(ledger: Ledger, experience: Experience, manifest: Manifest) -> MemorySize:
+    documents = await ledger.documents(experience.namespace, [ADMISSION])
+    radius = (await method_state(ledger, experience.namespace, manifest)).get("coverage_radius")
     return MemorySize(
         episodes=await experience.count("episode"),
         cases=await experience.count("case"),

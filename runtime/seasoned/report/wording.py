@@ -8,6 +8,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def number(value: float) -> str:
+    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
+
+
 def percent(rate: float | None) -> str:
     return "n/a" if rate is None else f"{rate:.1%}"
 
@@ -22,6 +26,10 @@ def rate_with_interval(rate: Interval | None) -> str:
     return f"{percent(rate.estimate)} ({percent(rate.low)} to {percent(rate.high)})"
 
 
+def lift_with_interval(lift: Interval) -> str:
+    return f"{points(lift.estimate)} ({points(lift.low)} to {points(lift.high)})"
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
@@ -31,6 +39,8 @@ def duration(seconds: float) -> str:
 
 def money(amount: float) -> str:
     """Without a currency, since prices are given without one."""
+    if 0 < amount < 0.0001:
+        return "under 0.0001"
     return f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}"
 
 

@@ -1,0 +1,120 @@
+"""The report's list of tasks with their episodes, cut to a bounded size."""
+
+import heapq
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from seasoned.experience import Experience
+from seasoned.ledger.base import Ledger
+from seasoned.records import Committed, Episode, Result, digest
+from seasoned.report.markup import render
+
+_PAGE = 32
+
+
+@dataclass(frozen=True)
+class Limits:
+    tasks: int = 1_000
+    """Per arm."""
+    characters: int = 6_000_000
+    """Of markup, per arm."""
+    errors: int = 50
+    """Tasks in `error` that go in ahead of the sample, per arm."""
+    episodes: int = 6
+    """Per task. Here and below, the first and the last are kept."""
+    messages: int = 40
+    reads: int = 8
+    entries: int = 16
+    """Per read, of items and of notes, and per message, of tool calls."""
+    text: int = 6_000
+    """Characters of one message or note."""
+    item_text: int = 1_000
+
+
+@dataclass(frozen=True)
+class Arm:
+    """The stream, or one side of the evaluation."""
+
+    key: str
+    label: str
+    lane: str
+    results: Mapping[str, Result]
+    differing: Collection[str] = ()
+    """Tasks that succeeded in only one of the two held-out arms."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    arm: Arm
+    cards: list[Markup]
+
+    @property
+    def left_out(self) -> int:
+        return len(self.arm.results) - len(self.cards)
+
+
+async def list_tasks(ledger: Ledger, experience: Experience, arm: Arm, limits: Limits) -> Listing:
+    """A card for each task, in the arm's order. Past the limits, for a sample of them."""
+    ranks = {id: rank for rank, id in enumerate(_sample(arm.results, limits))}
+    numbers = {id: number for number, id in enumerate(arm.results, 1) if id in ranks}
+    chosen = [arm.results[id] for id in ranks]
+    # The least wanted card is on top, and goes first when they take too much room.
+    kept: list[tuple[int, int, Markup]] = []
+    size = 0
+    async for page in _with_episodes(ledger, experience, arm.lane, chosen):
+        shown = {id for _, episodes in page for episode in episodes for id in episode.shown}
+        items = await experience.items(list(shown)) if shown else {}
+        for result, episodes in page:
+            number = numbers[result.id]
+            card = render(
+                "task.html",
+                arm=arm,
+                number=number,
+                result=result,
+                episodes=episodes,
+                items=items,
+                limits=limits,
+            )
+            heapq.heappush(kept, (-ranks[result.id], number, card))
+            size += len(card)
+            while size > limits.characters:
+                size -= len(heapq.heappop(kept)[2])
+    return Listing(arm, [card for _, _, card in sorted(kept, key=lambda entry: entry[1])])
+
+
+def _sample(results: Mapping[str, Result], limits: Limits) -> list[str]:
+    """Most wanted first. Hashing the ids draws the same tasks in both held-out arms."""
+    errors = [id for id, result in results.items() if result.status == "error"][: limits.errors]
+    drawn = heapq.nsmallest(limits.tasks, results, key=digest)
+    return list(dict.fromkeys(errors + drawn))[: limits.tasks]
+
+
+async def _with_episodes(
+    ledger: Ledger, experience: Experience, lane: str, results: Sequence[Result]
+) -> AsyncIterator[list[tuple[Result, Sequence[Episode]]]]:
+    """Each result once, a page at a time, with those of its episodes that are still stored."""
+    waiting = {result.id: result for result in results if result.episodes}
+    yield [(result, []) for result in results if not result.episodes]
+    if lane == experience.namespace:
+        for start in range(0, len(results), _PAGE):
+            page = results[start : start + _PAGE]
+            stored = await experience.episodes([id for result in page for id in result.episodes])
+            yield [
+                (waiting.pop(result.id), episodes)
+                for result in page
+                if (episodes := [stored[id] for id in result.episodes if id in stored])
+            ]
+    # Held-out episodes never leave their journal, and a stopped run's last ones may not have yet.
+    position = 0
+    while waiting and (events := await ledger.events(lane, position, _PAGE)):
+        position = events[-1][0]
+        yield [
+            (waiting.pop(result.id), event.episodes)
+            for _, event in events
+            if isinstance(event, Committed)
+            and (result := waiting.get(event.episodes[0].task_id))
+            and event.episodes[0].id in result.episodes
+        ]
+    yield [(result, []) for result in waiting.values()]

@@ -1,0 +1,36 @@
+"""The templates. They escape every value, so stored text is never markup."""
+
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from seasoned.report import wording
+from seasoned.text import clip
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("seasoned.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(
+    clip=clip,
+    counted=wording.counted,
+    duration=wording.duration,
+    money=wording.money,
+    number=wording.number,
+    percent=wording.percent,
+    points=wording.points,
+)
+
+
+def render(template: str, **values: object) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(values))
+
+
+def asset(name: str) -> Markup:
+    """A style sheet or script that ships beside the templates."""
+    return Markup((files("seasoned.report") / "templates" / name).read_text(encoding="utf-8"))
