@@ -92,7 +92,7 @@ class Ledger(Protocol):
         """Final results in the order they came, each with a rising cursor that is above 0."""
 
     async def counts(self, lane: str) -> dict[Status, int]:
-        """Tasks by status, zeros included, in constant time. Results dropped for age still count."""
+        """Tasks by status, zeros included, in constant time. Those dropped for age still count."""
 
     async def head(self, lane: str) -> int:
         """The position of the newest event, trimmed or not. Positions run 1, 2, 3 with no gaps."""

@@ -94,6 +94,10 @@ def id_taken(task_id: str) -> InputError:
     return InputError(f"The id {task_id!r} already names a different task.")
 
 
+def not_unicode() -> InputError:
+    return InputError("An id or a name holds half a surrogate pair, which is not valid Unicode.")
+
+
 def queue_full(lane: str, limit: int) -> QueueFullError:
     return QueueFullError(f"These tasks would take {lane!r} past {limit:,} unfinished tasks.")
 

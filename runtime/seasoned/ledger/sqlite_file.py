@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
 from seasoned.errors import HaltError, InputError, OutageError, SeasonedError
-from seasoned.ledger.common import wrong_format
+from seasoned.ledger.common import not_unicode, wrong_format
 from seasoned.records import FORMAT_VERSION
 
 T = TypeVar("T")
@@ -75,6 +75,8 @@ class SqliteFile:
             with self._db:
                 self._db.execute(f"BEGIN {self._lock}")
                 return work(self._db)
+        except UnicodeEncodeError as error:
+            raise not_unicode() from error
         except (sqlite3.DatabaseError, OSError) as error:
             raise _explain(self._path, error) from error
 

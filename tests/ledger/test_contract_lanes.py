@@ -1,0 +1,147 @@
+"""What `Ledger` promises about the journal, the leader, documents and lanes, on every ledger."""
+
+import asyncio
+import sys
+
+import pytest
+
+from seasoned.errors import DeposedError
+from seasoned.records import Usage
+from tests.ledger.samples import (
+    EXPIRED,
+    LANE,
+    LONG,
+    counts,
+    done,
+    fill,
+    finish,
+    revised,
+    running,
+    snapshot,
+)
+
+
+async def positions(ledger, after=0, limit=sys.maxsize):
+    return [position for position, _ in await ledger.events(LANE, after, limit)]
+
+
+async def test_positions_run_without_gaps_across_commits_publishes_and_trims(ledger):
+    fence = await ledger.lead(LANE, "leader", LONG)
+    assert await finish(ledger, "a") == [1]
+    assert await ledger.publish(LANE, fence, {}, [revised("x"), revised("y")]) == 3
+    assert await ledger.events(LANE, 1, 1) == [(2, revised("x"))]
+    assert await positions(ledger, limit=0) == []
+    await ledger.trim(LANE, fence, 2)
+    await ledger.trim(LANE, fence, 1)
+    assert await positions(ledger) == [3]
+    await ledger.trim(LANE, fence, sys.maxsize)
+    assert (await positions(ledger), await ledger.head(LANE)) == ([], 3)
+    assert await finish(ledger, "b") == [4]
+    assert (await positions(ledger), await positions(ledger, after=4)) == ([4], [])
+
+
+async def test_one_holder_leads_and_the_fence_rises_when_it_changes(ledger):
+    first = await ledger.lead(LANE, "one", EXPIRED)
+    assert await ledger.lead(LANE, "one", LONG) == first
+    assert await ledger.lead(LANE, "two", LONG) is None
+    await ledger.lead(LANE, "one", EXPIRED)
+    second = await ledger.lead(LANE, "two", LONG)
+    await ledger.resign(LANE, first)
+    assert await ledger.lead(LANE, "one", LONG) is None
+    await ledger.resign(LANE, second)
+    assert first < second < await ledger.lead(LANE, "one", LONG)
+
+
+@pytest.mark.parametrize("how", ["replaced", "resigned"])
+async def test_a_former_leader_writes_nothing(ledger, how):
+    _, fence = await fill(ledger)
+    if how == "replaced":
+        await ledger.lead(LANE, "leader", EXPIRED)
+        await ledger.lead(LANE, "next", LONG)
+    else:
+        await ledger.resign(LANE, fence)
+    before = await snapshot(ledger)
+    with pytest.raises(DeposedError):
+        await ledger.publish(LANE, fence, {"document": "stale"}, [revised("stale")])
+    with pytest.raises(DeposedError):
+        await ledger.trim(LANE, fence, 9)
+    assert await snapshot(ledger) == before
+
+
+async def test_documents_hold_their_latest_body(ledger):
+    await ledger.put_document(LANE, "plain", "old")
+    assert await ledger.lanes() == [LANE]
+    await ledger.put_document(LANE, "plain", "雪\0")
+    fence = await ledger.lead(LANE, "leader", LONG)
+    assert await ledger.publish(LANE, fence, {"empty": "", "7": "7"}) == 0
+    found = await ledger.documents(LANE, ["plain", "missing", "empty", "7"])
+    assert found == {"plain": "雪\0", "empty": "", "7": "7"}
+    assert await ledger.documents(LANE, []) == {}
+
+
+async def test_charges_add_up_by_role(ledger):
+    used = Usage(calls=1, prompt_tokens=10**15 + 1, completion_tokens=3, unreadable=1)
+    await ledger.charge(LANE, {"executor": used})
+    totals = {"executor": used + used, "summarizer": Usage()}
+    assert await ledger.charge(LANE, {"executor": used, "summarizer": Usage()}) == totals
+    assert await ledger.charge(LANE, {}) == totals
+
+
+async def test_reading_and_polling_make_no_lane(ledger):
+    assert not any((await snapshot(ledger)).values())
+    assert await ledger.claim(LANE, 1, LONG) == []
+    await ledger.submit(LANE, [])
+    await ledger.drop(LANE)
+    assert await ledger.lanes() == []
+
+
+@pytest.mark.parametrize("other", ["LANE", "lane/eval", "lan*", "lane}:state", "{lane}"])
+async def test_lanes_never_mix_and_dropping_one_spares_the_other(ledger, other):
+    claim, fence = await fill(ledger)
+    before = await snapshot(ledger)
+    await fill(ledger, other)
+    assert await ledger.lanes() == sorted([LANE, other])
+    await ledger.drop(other)
+    assert not any((await snapshot(ledger, other)).values())
+    assert await ledger.lanes() == [LANE]
+    assert await snapshot(ledger) == before
+    assert await ledger.renew(LANE, [claim], LONG) == [True]
+    assert await ledger.lead(LANE, "leader", LONG) == fence
+
+
+async def test_a_lane_made_again_honours_no_old_token_or_fence(ledger):
+    claim, fence = await fill(ledger)
+    await ledger.drop(LANE)
+    await fill(ledger)
+    assert await ledger.commit(LANE, [done(claim)]) == [None]
+    with pytest.raises(DeposedError):
+        await ledger.publish(LANE, fence, {})
+
+
+async def test_everything_is_there_after_reopening(connect):
+    ledger = connect()
+    await fill(ledger)
+    before = await snapshot(ledger)
+    await ledger.close()
+    assert all(before.values())
+    assert await snapshot(connect()) == before
+
+
+async def test_32_commits_and_charges_at_once_are_all_stored(connect):
+    ledgers = [connect() for _ in range(4)] * 8
+    claims = await running(ledgers[0], *map(str, range(32)))
+
+    async def work(ledger, claim):
+        await ledger.charge(LANE, {"executor": Usage(calls=1)})
+        return await ledger.commit(LANE, [done(claim)])
+
+    given = await asyncio.gather(*map(work, ledgers, claims))
+    assert sorted(given) == [[position] for position in range(1, 33)]
+    events = dict(await ledgers[0].events(LANE, 0, 99))
+    assert [events[at].episodes[0].task_id for (at,) in given] == [c.task.id for c in claims]
+    assert await counts(ledgers[0]) == {"succeeded": 32}
+    assert await ledgers[0].charge(LANE, {}) == {"executor": Usage(calls=32)}
+
+
+async def test_a_burst_of_calls_waits_its_turn(ledger):
+    assert await asyncio.gather(*(ledger.head(LANE) for _ in range(300))) == [0] * 300
