@@ -1,0 +1,174 @@
+"""Calls to an OpenAI-compatible server: deadlines, retries, and what each failure means."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import openai
+from pydantic import ValidationError
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception,
+    stop_after_attempt,
+    wait_exponential_jitter,
+)
+
+from seasoned.errors import ContextOverflowError, HaltError, OutageError
+from seasoned.text import clip
+
+Parsed = TypeVar("Parsed")
+
+LONGEST_WAIT = 120.0
+"""A call that is told to wait longer than this many seconds fails instead."""
+CONNECT_TIMEOUT = 10.0
+
+_BACK_OFF = wait_exponential_jitter(0.5, max=30, jitter=0.5)
+# Few servers give this failure a code, and each words it in its own way.
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size)|maximum model length|(prompt|input) is too (long|large)"
+    r"|maximum input length|must have less than \d+ tokens|tokens` must be <=",
+    re.IGNORECASE,
+)
+
+
+class TransientError(OutageError):
+    """The same request may succeed later."""
+
+    def __init__(self, message: str, wait: float = 0.0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class UnreachableError(TransientError):
+    """No connection could be made or kept, or no answer came in time."""
+
+
+class RefusedError(OutageError):
+    """The server will not take this request as it is."""
+
+    def __init__(self, message: str, status: int = 400, reason: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+
+    @property
+    def is_unknown_model(self) -> bool:
+        named = re.search(
+            r"model_not_found|(invalid|unknown) model|model \S+ (does not exist|not found)",
+            self.reason,
+            re.IGNORECASE,
+        )
+        return self.status == 404 or named is not None
+
+
+class Api:
+    def __init__(self, base_url: str, key_variable: str, timeout: float, retries: int) -> None:
+        self._key_variable = key_variable
+        self._key = os.environ.get(key_variable, "").strip()
+        self._timeout = timeout
+        self._retries = retries
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise HaltError(f"{key_variable} holds characters that no key has: set it again.")
+        url = urlsplit(base_url)
+        self.name = f"The server at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        """For messages, so without the parts of the URL that may hold a secret."""
+        # The client's own retries are off, since they would not cover a reply of the wrong shape.
+        self._client = openai.AsyncOpenAI(
+            base_url=base_url,
+            api_key=self._key or "none",
+            timeout=openai.Timeout(None, connect=CONNECT_TIMEOUT),
+            max_retries=0,
+        )
+
+    async def call(
+        self, path: str, body: Mapping[str, Any] | None, parse: Callable[[bytes], Parsed]
+    ) -> Parsed:
+        """POST the body, or GET if there is none. `parse` raises ValueError at a wrong shape."""
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(_is_worth_retrying),
+            stop=stop_after_attempt(self._retries + 1),
+            wait=_wait,
+            sleep=_pause,
+            reraise=True,
+        )
+        return await retrying(self._call_once, path, body, parse)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _call_once(
+        self, path: str, body: Mapping[str, Any] | None, parse: Callable[[bytes], Parsed]
+    ) -> Parsed:
+        # Causes are dropped throughout: a server may echo the key, and a traceback would show it.
+        try:
+            async with asyncio.timeout(self._timeout):
+                if body is None:
+                    raw = await self._client.get(path, cast_to=bytes)
+                else:
+                    raw = await self._client.post(path, body=body, cast_to=bytes)
+        except TimeoutError:
+            raise UnreachableError(
+                f"{self.name} did not answer within {self._timeout:g} seconds."
+            ) from None
+        except openai.APIConnectionError as error:
+            cause = self._quote(str(error.__cause__ or "") or error.message)
+            raise UnreachableError(f"{self.name} cannot be reached: {cause}.") from None
+        except openai.APIStatusError as error:
+            raise self._meaning(error) from None
+        try:
+            return parse(raw)
+        except ValueError as error:
+            cause = "" if isinstance(error, ValidationError) else f" ({error})"
+            sent = self._quote(raw.decode(errors="replace"))
+            raise TransientError(
+                f"{self.name} sent a reply of the wrong shape{cause}: {sent}."
+            ) from None
+
+    def _meaning(self, error: openai.APIStatusError) -> Exception:
+        status, body = error.status_code, error.body
+        said = str(body.get("message", body) if isinstance(body, dict) else body)
+        reason = f"{error.code or ''} {error.param or ''} {said[:4000]}"
+        message = f"{self.name} answered {status}: {self._quote(said)}."
+        if status == 401 or (status == 400 and "api key" in reason.lower()):
+            problem = "refused the key in" if self._key else "needs a key in"
+            return HaltError(f"{self.name} {problem} {self._key_variable}.")
+        if status in (402, 403) or error.code == "insufficient_quota":
+            return HaltError(message)
+        if status == 413 or (status != 429 and _OVERFLOW.search(reason)):
+            return ContextOverflowError(message)
+        if status in (408, 409, 429) or (status >= 500 and status != 501):
+            return TransientError(message, _retry_after(error.response.headers))
+        return RefusedError(message, status, reason)
+
+    def _quote(self, text: str) -> str:
+        """A server's words, as one short and printable line without the key."""
+        text = clip(text.replace(self._key, "[key]") if self._key else text, 300)
+        printable = "".join(letter if letter.isprintable() else " " for letter in text)
+        return " ".join(printable.split()).rstrip(".") or "(nothing)"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return float(value)
+    date = parsedate_tz(value)
+    return mktime_tz(date) - time.time() if date and date[0] <= 9999 else 0.0
+
+
+def _is_worth_retrying(error: BaseException) -> bool:
+    return isinstance(error, TransientError) and error.wait <= LONGEST_WAIT
+
+
+def _wait(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return max(_BACK_OFF(state), error.wait if isinstance(error, TransientError) else 0.0)
+
+
+async def _pause(seconds: float) -> None:
+    await asyncio.sleep(seconds)

@@ -1,0 +1,22 @@
+"""Chooses the embedder that the settings name."""
+
+from seasoned.models.base import Embedder
+from seasoned.settings import Settings
+
+
+def open_embedder(settings: Settings) -> Embedder:
+    """Nothing is loaded or contacted until the first call, which raises HaltError if that fails."""
+    if settings.embed_base_url:
+        from seasoned.models.remote_embedder import RemoteEmbedder
+
+        return RemoteEmbedder(
+            settings.embed_model,
+            settings.embed_base_url,
+            settings.embed_api_key_env,
+            settings.request_timeout,
+            settings.request_retries,
+        )
+
+    from seasoned.models.onnx_embedder import OnnxEmbedder
+
+    return OnnxEmbedder(settings.embed_model)

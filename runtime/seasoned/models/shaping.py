@@ -1,0 +1,91 @@
+"""Holding a remote model's reply to a schema or to a set of choices, as far as its server can."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import from_json
+
+from seasoned.models.base import Reply, Request
+from seasoned.models.replies import unfence
+from seasoned.records import Usage
+
+_WRAPPER_TOKENS = 24  # For the JSON around a choice.
+
+
+def shapings(request: Request, body: dict[str, Any]) -> list[dict[str, Any]]:
+    """The bodies that ask for the request's shape, from the one that binds most to the least."""
+    if request.choices:
+        # OpenAI takes only an object at the top of a schema.
+        schema = {
+            "type": "object",
+            "properties": {"answer": {"type": "string", "enum": list(request.choices)}},
+            "required": ["answer"],
+            "additionalProperties": False,
+        }
+        room = {"max_tokens": request.max_tokens + _WRAPPER_TOKENS}
+        return [body | _held_to(schema, strict=True) | room, body]
+    if request.json_schema is not None:
+        note = f"Reply with only JSON that fits this schema: {json.dumps(request.json_schema)}"
+        told = body | {"messages": _with_note(body["messages"], note)}
+        return [
+            # OpenAI's strict mode refuses a schema that has an optional field.
+            body | _held_to(request.json_schema, strict=False),
+            told | {"response_format": {"type": "json_object"}},
+            told,
+        ]
+    return [body]
+
+
+def shape_name(request: Request) -> str:
+    """Requests that share it are taken or refused alike by a server."""
+    return "choices" if request.choices else str((request.json_schema or {}).get("title"))
+
+
+def unwrap(request: Request, reply: Reply) -> Reply:
+    """The reply with only the choice or the JSON as its content.
+
+    A server may ignore the shape. Text that is none of the choices stays, and counts as unreadable.
+    """
+    content, usage = reply.message.content, reply.usage
+    if reply.message.tool_calls:
+        return reply
+    if request.choices:
+        choice = _choice(unfence(content), request.choices)
+        content = content if choice is None else choice
+        usage += Usage(unreadable=int(choice is None))
+    elif request.json_schema is not None:
+        content = unfence(content)
+    message = reply.message.model_copy(update={"content": content})
+    return reply.model_copy(update={"message": message, "usage": usage})
+
+
+def _held_to(schema: dict[str, Any], strict: bool) -> dict[str, Any]:
+    described = {"name": "reply", "schema": schema, "strict": strict}
+    return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def _with_note(messages: list[dict[str, Any]], note: str) -> list[dict[str, Any]]:
+    *earlier, last = messages
+    if last["role"] != "user":
+        return [*messages, {"role": "user", "content": note}]
+    return [*earlier, last | {"content": f"{last['content']}\n\n{note}"}]
+
+
+def _choice(text: str, choices: Sequence[str]) -> str | None:
+    if text in choices:
+        return text
+    try:
+        value = from_json(text, allow_partial=True)
+    except ValueError:
+        value = None
+    answer = value.get("answer") if isinstance(value, dict) else None
+    text = text if answer is None else str(answer)
+    if text in choices:
+        return text
+    alike = [choice for choice in choices if _plain(choice) == _plain(text)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _plain(text: str) -> str:
+    return text.strip(" \n\"'*").rstrip(".").casefold()
