@@ -159,12 +159,26 @@ class Experience:
         if entries:
             await self.store.insert(self.namespace, entries)
 
-    async def apply(self, items: Sequence[Case | Lesson], position: int) -> None:
-        """Write items as of a journal position. Only the consolidator may."""
-        if not items:
+    async def answers(self, cases: Sequence[Case]) -> dict[str, dict[str, Case]]:
+        """By `question_label` and then by id, the active cases for the questions of these."""
+        questions = {question_label(case): case.input for case in cases}
+        vectors = await self.embed(list(questions.values()))
+        queries = [
+            Query(vector, (label, "active"), _PAGE)
+            for label, vector in zip(questions, vectors, strict=True)
+        ]
+        found = await self.store.search(self.namespace, queries) if queries else []
+        return {
+            label: {near.id: near.record for near in _parse(hits, Case)}
+            for label, hits in zip(questions, found, strict=True)
+        }
+
+    async def apply(self, changes: Sequence[tuple[int, Case | Lesson]]) -> None:
+        """Write items, each as of a journal position. Only the consolidator may."""
+        if not changes:
             return
-        stored = await self.store.get(self.namespace, [item.id for item in items])
-        vectors = await self.embed([index_text(item) for item in items])
+        stored = await self.store.get(self.namespace, [item.id for _, item in changes])
+        vectors = await self.embed([index_text(item) for _, item in changes])
         entries = [
             Entry(
                 id=item.id,
@@ -174,7 +188,7 @@ class Experience:
                 summary=item.model_dump_json(),
                 vector=vector,
             )
-            for item, vector in zip(items, vectors, strict=True)
+            for (position, item), vector in zip(changes, vectors, strict=True)
         ]
         await self.store.apply(self.namespace, entries)
 

@@ -65,6 +65,7 @@ class Settings(Record):
     seed: int = 0
     eval: Path | None = None
     eval_limit: PositiveInt | None = None
+    eval_rollouts: Annotated[int, Field(ge=1, le=64)] = 1
 
     # Models. Prices are per million tokens.
     model: str | None = None
@@ -105,7 +106,7 @@ class Settings(Record):
     memory_share: Share = 0.5
     """Of the context window."""
     max_lag: NonNegativeInt = 16
-    """Journal events that may wait for the consolidator before a run holds tasks back."""
+    """A run keeps at most `concurrency + max_lag` tasks started but not yet learned from."""
     max_cases: PositiveInt = 100_000
     max_episodes: PositiveInt = 1_000_000
     ledger: LedgerLimits = LedgerLimits()

@@ -1,0 +1,9 @@
+"""The plain agent: act, and while attempts remain, try again from scratch."""
+
+from seasoned.protocols import Agent, Attempts
+
+
+class React(Agent):
+    async def solve(self, attempts: Attempts) -> None:
+        while attempts.remaining and not (await attempts.attempt()).accepted:
+            pass

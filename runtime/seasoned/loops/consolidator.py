@@ -1,0 +1,188 @@
+"""The slow loop, and the only writer of what may be retrieved.
+
+The leader follows the journal with two cursors. Admission is prompt and calls no language model.
+The memory method's review trails it, and may take as long as it needs. Both change the store only
+through journal events, so whoever leads next can replay what a crash left undone.
+"""
+
+import asyncio
+import logging
+import uuid
+from contextlib import suppress
+
+from seasoned.errors import DeposedError, HaltError, OutageError, SeasonedError
+from seasoned.experience import Experience
+from seasoned.lanes import ADMISSION, METHOD, Admission, MethodProgress
+from seasoned.loops.admission import admit
+from seasoned.loops.eviction import choose_evictions, drop_oldest
+from seasoned.loops.pacing import Pace, outlast, race
+from seasoned.loops.view import View
+from seasoned.models.metering import Account, Models
+from seasoned.parts import Parts
+from seasoned.plugins import make_memory
+from seasoned.protocols import Review, Revision
+from seasoned.records import Committed, Revised
+
+ADMISSION_BATCH = 128
+REVIEW_BATCH = 32
+TRIM_EVERY = 256
+
+log = logging.getLogger(__name__)
+
+
+class Consolidator:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._holder = uuid.uuid4().hex
+
+    async def run(self) -> None:
+        """Lead whenever nobody else does, until cancelled or halted."""
+        settings, pace = self._parts.settings, Pace()
+        while True:
+            if (fence := await outlast(self._lead, settings)) is None:
+                await pace.rest(busy=False)
+                continue
+            try:
+                await race(_Term(self._parts, fence).serve(), self._keep_lead(fence))
+            except DeposedError as error:
+                log.warning("%s", error)
+            finally:
+                with suppress(OutageError, DeposedError):
+                    await self._parts.ledger.resign(settings.namespace, fence)
+
+    async def _lead(self) -> int | None:
+        settings = self._parts.settings
+        return await self._parts.ledger.lead(
+            settings.namespace, self._holder, settings.lease_seconds
+        )
+
+    async def _keep_lead(self, fence: int) -> None:
+        while True:
+            await asyncio.sleep(self._parts.settings.lease_seconds / 3)
+            if await outlast(self._lead, self._parts.settings) != fence:
+                raise DeposedError("Another consolidator has taken the lead.")
+
+
+class _Term:
+    """One unbroken spell as the leader."""
+
+    def __init__(self, parts: Parts, fence: int) -> None:
+        settings = parts.settings
+        self._settings, self._ledger, self._lane = settings, parts.ledger, settings.namespace
+        self._fence = fence
+        self._experience = Experience(parts.store, parts.embedder, self._lane, settings.env)
+        self._memory = make_memory(settings)
+        self._account = Account(parts.ledger, settings, parts.opening_usage)
+        self._models = Models(parts.models, self._account)
+        # The store may have lost writes that were never flushed, so each term applies the whole
+        # untrimmed journal again.
+        self._applied = 0
+        self._trimmed = 0
+        self._evicting_through = 0
+        self._revising_through = 0
+
+    async def serve(self) -> None:
+        await outlast(self._begin, self._settings)
+        try:
+            await race(self._follow(), self._trail())
+        finally:
+            with suppress(OutageError, DeposedError):
+                await self._account.settle()
+                await self._trim()
+
+    async def _begin(self) -> None:
+        await self._experience.open()
+        await self._account.settle()
+        self._evicting_through = self._revising_through = await self._ledger.head(self._lane)
+        if not await self._ledger.events(self._lane, 0, 1):
+            self._applied = self._trimmed = self._evicting_through
+
+    async def _follow(self) -> None:
+        pace = Pace()
+        while True:
+            await pace.rest(busy=await outlast(self._admit, self._settings))
+
+    async def _trail(self) -> None:
+        pace = Pace()
+        while True:
+            await pace.rest(busy=await outlast(self._review, self._settings))
+
+    async def _admit(self) -> bool:
+        if self._applied - self._trimmed >= min(
+            TRIM_EVERY, self._settings.ledger.journal // 2 or 1
+        ):
+            await self._trim()
+        events = await self._ledger.events(self._lane, self._applied, ADMISSION_BATCH)
+        if not events:
+            return False
+        # Read afresh, since a publish that seemed to fail may have gone through.
+        before = (await View.read(self._ledger, self._lane)).admission
+        changed, through = await admit(self._experience, events), events[-1][0]
+        if through > before.cursor:
+            evictions, hand = [], before.eviction_hand
+            excess = await self._experience.count("case") - self._settings.max_cases
+            if excess > 0 and through >= self._evicting_through:
+                evicted, hand = await choose_evictions(self._experience, excess, hand)
+                evictions = [Revised(items=tuple(evicted))]
+            after = Admission(cursor=through, version=before.version + changed, eviction_hand=hand)
+            head = await self._ledger.publish(
+                self._lane, self._fence, {ADMISSION: after.model_dump_json()}, evictions
+            )
+            if evictions:
+                self._evicting_through = head
+        self._applied = through
+        return True
+
+    async def _review(self) -> bool:
+        # A review must see what the last one changed, or it would count from stale values.
+        if self._applied < self._revising_through:
+            return False
+        before = (await View.read(self._ledger, self._lane)).method
+        if (ready := min(self._applied - before.cursor, REVIEW_BATCH)) <= 0:
+            return False
+        events = await self._ledger.events(self._lane, before.cursor, ready)
+        name = self._settings.memory
+        state = before.states.get(name, {})
+        tasks = [
+            event.episodes
+            for _, event in events
+            if isinstance(event, Committed) and event.episodes[0].env == self._settings.env
+        ]
+        revision = Revision()
+        if tasks:
+            revision = await self._consolidate(Review(tasks, self._experience, self._models, state))
+        after = MethodProgress(
+            cursor=events[-1][0], states=before.states | {name: state | dict(revision.state)}
+        )
+        changes = [Revised(items=tuple(revision.items))] if revision.items else []
+        head = await self._ledger.publish(
+            self._lane, self._fence, {METHOD: after.model_dump_json()}, changes
+        )
+        if changes:
+            self._revising_through = head
+        return True
+
+    async def _consolidate(self, review: Review) -> Revision:
+        try:
+            revision = await self._memory.consolidate(review)
+        except SeasonedError:
+            raise
+        except Exception as error:
+            log.exception("The memory method failed")
+            raise HaltError(
+                f"The memory method {self._settings.memory!r} failed to consolidate: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        await self._account.settle()
+        return revision
+
+    async def _trim(self) -> None:
+        view = await View.read(self._ledger, self._lane)
+        if (through := min(self._applied, view.consolidated)) <= self._trimmed:
+            return
+        await self._experience.store.flush(self._lane)
+        await self._ledger.trim(self._lane, self._fence, through)
+        self._trimmed = through
+        # After the trim, so that no replay brings back what was dropped for its age.
+        for label in ("outcome", "inactive"):
+            await drop_oldest(self._experience, label, self._settings.max_episodes)

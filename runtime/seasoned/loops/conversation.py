@@ -1,0 +1,145 @@
+"""One attempt: read memory, then let the executor act on the environment until it answers.
+
+Memory never enters `turns`. It is added to each request afresh, so it cannot be learned back.
+"""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from seasoned.errors import ContextOverflowError
+from seasoned.loops.presentation import compose, fit
+from seasoned.models.base import Reply, Request
+from seasoned.models.metering import Models, total
+from seasoned.protocols import Environment, Prompt, Recall
+from seasoned.records import Message, Read, Stop
+from seasoned.settings import Settings
+from seasoned.text import BYTES_PER_TOKEN, clip
+from seasoned.tools import Toolbox
+
+DEFAULT_REPLY_TOKENS = 1024
+
+_STATE_CHARACTERS = 400
+# After each overflow: the share of its room that memory keeps, and of the window that a turn keeps.
+_SQUEEZES = ((1.0, 1 / 4), (0.5, 1 / 8), (0.25, 1 / 32), (0.0, 1 / 128))
+
+
+@dataclass(frozen=True)
+class Ending:
+    stop: Stop
+    reply: str = ""
+    cause: str | None = None
+    """For the user, when the attempt ended without a proper answer."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float
+    seed: int
+
+
+class Conversation:
+    def __init__(
+        self,
+        settings: Settings,
+        environment: Environment,
+        prompt: Prompt,
+        models: Models,
+        sampling: Sampling,
+    ) -> None:
+        self._settings = settings
+        self._environment = environment
+        self._prompt = prompt
+        self._models = models
+        self._sampling = sampling
+        self._toolbox = Toolbox(environment.tools(), settings.tool_timeout)
+        self._squeeze = 0
+        self.turns = [Message(role="user", content=prompt.user)]
+        self.reads: list[Read] = []
+
+    async def run(self, recall: Callable[[str, int], Awaitable[Recall]], version: int) -> Ending:
+        """`recall(state, step)` is asked before the first step, or before every step."""
+        settings, started, written, last = self._settings, time.monotonic(), 0, ""
+        for step in range(settings.max_steps):
+            if step and time.monotonic() - started > settings.max_episode_seconds:
+                return Ending("time", last, "The attempt ran out of time (max_episode_seconds).")
+            if written >= settings.max_episode_tokens:
+                return Ending("tokens", last, "The attempt ran out of tokens (max_episode_tokens).")
+
+            reading = step == 0 or settings.read == "step"
+            if reading:
+                state, calls = self._state(), total(self._models.usage).calls
+                recalled = await recall(state, step)
+                calls = total(self._models.usage).calls - calls
+                read = Read(turn=len(self.turns), state=state, version=version, calls=calls)
+            if recalled.answer is not None:
+                self.reads.append(_logged(read, recalled))
+                self.turns.append(Message(role="assistant", content=recalled.answer))
+                return Ending("reused", recalled.answer)
+            reply, shown = await self._ask(recalled, step, settings.max_episode_tokens - written)
+            if reading:
+                self.reads.append(_logged(read, shown))
+            if reply is None:
+                return Ending("context", last, "The task does not fit the model's context window.")
+
+            written += reply.usage.completion_tokens
+            last = reply.message.content
+            self.turns.append(reply.message)
+            if reply.message.tool_calls:
+                self.turns += await self._toolbox.run(reply.message.tool_calls)
+            elif (follow_up := await self._environment.step(last)) is not None:
+                self.turns.append(Message(role="user", content=follow_up))
+            else:
+                return _ending(reply)
+        return Ending("steps", last, "The attempt ran out of steps (max_steps).")
+
+    def _state(self) -> str:
+        task = self._environment.task.input
+        if len(self.turns) == 1:
+            return task
+        # Embedders read only the start of a text, so a long task would hide the observation.
+        return "\n".join(clip(text, _STATE_CHARACTERS) for text in (task, self.turns[-1].content))
+
+    async def _ask(self, recalled: Recall, step: int, budget: int) -> tuple[Reply | None, Recall]:
+        """The reply, if the prompt can be made to fit, and the part of the recall that it saw."""
+        settings, prompt, tools = self._settings, self._prompt, self._toolbox.specs
+        window = await self._models.context_window("executor")
+        wanted = settings.max_reply_tokens or prompt.max_tokens or DEFAULT_REPLY_TOKENS
+        refused = None
+        for squeeze in range(self._squeeze, len(_SQUEEZES)):
+            self._squeeze = squeeze  # A conversation only grows, so later steps start from here.
+            memory_share, turn_share = _SQUEEZES[squeeze]
+            shown = fit(recalled, int(window * settings.memory_share * memory_share))
+            turn_characters = int(window * turn_share * BYTES_PER_TOKEN)
+            request = Request(
+                messages=compose(prompt.system, self.turns, shown, bool(tools), turn_characters),
+                max_tokens=min(wanted, budget, window // 2),
+                temperature=self._sampling.temperature,
+                seed=self._sampling.seed + step,
+                tools=tools,
+                choices=prompt.choices,
+            )
+            if request != refused:
+                try:
+                    return await self._models.complete("executor", request), shown
+                except ContextOverflowError:
+                    refused = request
+        return None, replace(recalled, items=(), notes=(), shown=())
+
+
+def _logged(read: Read, recall: Recall) -> Read:
+    return read.model_copy(
+        update={name: getattr(recall, name) for name in ("shown", "notes", "mode", "value")}
+    )
+
+
+def _ending(reply: Reply) -> Ending:
+    text = reply.message.content
+    if not text.strip():
+        cause = ": it held only reasoning" if reply.reasoned else ""
+        if reply.finish == "length":
+            cause += ", cut off at max_reply_tokens"
+        return Ending("empty", "", f"The model's reply was empty{cause}.")
+    if reply.finish == "length":
+        return Ending("tokens", text, "The reply was cut off at max_reply_tokens.")
+    return Ending("answered", text)

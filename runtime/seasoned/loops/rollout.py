@@ -1,0 +1,198 @@
+"""One task, from its agent's first attempt to its result.
+
+Nothing here is stored. Corrections leave only with the commit, after the last attempt is scored.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+from random import Random
+
+from seasoned.errors import OutageError
+from seasoned.experience import Experience
+from seasoned.lanes import Lane
+from seasoned.loops.conversation import Conversation, Ending, Sampling
+from seasoned.loops.pacing import together
+from seasoned.loops.view import View
+from seasoned.models.metering import Account, Models, Tally, combine, since
+from seasoned.parts import Parts
+from seasoned.plugins import environment_class, make_agent, make_memory
+from seasoned.protocols import Lookup, Recall, Score, Trial
+from seasoned.records import Episode, Result, Status, Task, digest
+
+# The time budget is checked between steps. Only a step that hangs gets this far past it.
+_HANG_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class _Played:
+    key: str
+    started: float
+    conversation: Conversation
+    ending: Ending
+    score: Score
+
+
+class Solver:
+    """Runs the tasks of one lane."""
+
+    def __init__(self, parts: Parts, lane: Lane, account: Account) -> None:
+        settings = parts.settings
+        self.parts, self.lane, self.account = parts, lane, account
+        self.environment = environment_class(settings)
+        self.agent = make_agent(settings)
+        bare = settings.model_copy(update={"memory": "none", "memory_options": {}})
+        self.memory = make_memory(bare if lane.bare else settings)
+        # A bare lane's own space does not exist, so an agent that searches it finds nothing.
+        space = lane.name if lane.bare else settings.namespace
+        self.experience = Experience(parts.store, parts.embedder, space, settings.env)
+
+    async def solve(self, task: Task, view: View) -> tuple[Result, list[Episode]]:
+        """The first rollout gives the result. The others are there to be learned from."""
+        settings = self.parts.settings
+        view = View() if self.lane.bare else view
+        rollouts = [Rollout(self, task, view, index) for index in range(settings.rollouts)]
+        await together(*(self.agent.solve(rollout) for rollout in rollouts))
+        if not all(rollout.episodes for rollout in rollouts):
+            raise OutageError(f"The agent {settings.agent!r} made no attempt.")
+        episodes = [episode for rollout in rollouts for episode in rollout.episodes]
+        own = rollouts[0].episodes
+        result = Result(
+            id=task.id,
+            input=task.input,
+            status=_status(own[-1]),
+            output=own[-1].output,
+            reward=own[-1].reward,
+            first_reward=own[0].reward,
+            error=None if own[-1].succeeded else rollouts[0].cause,
+            stop=own[-1].stop,
+            shown=tuple(dict.fromkeys(id for episode in own for id in episode.shown)),
+            episodes=tuple(episode.id for episode in episodes),
+            usage=combine(*(rollout.models.usage for rollout in rollouts)),
+            profile=settings.profile(),
+        )
+        return result, episodes
+
+
+class Rollout:
+    """The `Attempts` that an agent is handed."""
+
+    def __init__(self, solver: Solver, task: Task, view: View, index: int) -> None:
+        self._solver, self._task, self._view, self._index = solver, task, view, index
+        self._settings = solver.parts.settings
+        self._trials: list[Trial] = []
+        self._counted: Tally = {}
+        self._begun = 0
+        self.input = task.input
+        self.experience = solver.experience
+        self.models = Models(solver.parts.models, solver.account)
+        self.episodes: list[Episode] = []
+        self.cause: str | None = None
+
+    @property
+    def remaining(self) -> int:
+        return self._settings.attempts - self._begun
+
+    async def attempt(self, advice: Recall | None = None) -> Trial:
+        if not self.remaining:
+            raise OutageError(f"The agent {self._settings.agent!r} went past its attempts.")
+        number, self._begun = self._begun, self._begun + 1
+        seconds = self._settings.max_episode_seconds + _HANG_SECONDS
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                played = await self._play(number, advice or Recall())
+        except TimeoutError as error:
+            if not deadline.expired():
+                raise
+            raise OutageError(f"The attempt hung for {seconds:.0f} seconds.") from error
+        episode, score = self._episode(number, played), played.score
+        verdict = episode.succeeded or episode.reward is None
+        trial = Trial(
+            messages=episode.messages,
+            output=episode.output,
+            accepted=verdict if score.accepted is None else score.accepted,
+            feedback=score.feedback,
+        )
+        self.episodes.append(episode)
+        self._trials.append(trial)
+        self.cause = played.ending.cause
+        return trial
+
+    async def _play(self, number: int, advice: Recall) -> _Played:
+        settings, task, solver, started = self._settings, self._task, self._solver, time.time()
+        key = "e" + digest(solver.lane.name, task.id, task.fingerprint, self._index, number)[:15]
+        # The lane is left out, so that every arm of a comparison gets the same random numbers.
+        random = Random(digest(settings.seed, task.id, self._index, number))
+        varied = number > 0 or settings.rollouts > 1
+        sampling = Sampling(
+            temperature=settings.sampling_temperature if varied else settings.temperature,
+            seed=random.getrandbits(30),
+        )
+
+        async def recall(state: str, step: int) -> Recall:
+            lookup = Lookup(
+                text=state,
+                step=step,
+                failures=tuple(self._trials),
+                experience=self.experience,
+                models=self.models,
+                state=self._view.method.states.get(settings.memory, {}),
+                position=self._view.admission.cursor,
+                frozen=solver.lane.frozen,
+                random=random,
+            )
+            return _joined(await solver.memory.read(lookup), advice)
+
+        environment = solver.environment(task, settings, key, self.models)
+        try:
+            prompt = await environment.prompt()
+            conversation = Conversation(settings, environment, prompt, self.models, sampling)
+            ending = await conversation.run(recall, self._view.admission.version)
+            score = await environment.score(ending.reply)
+        finally:
+            await environment.close()
+        if score.reward is not None and not 0 <= score.reward <= 1:
+            raise OutageError(f"The environment gave a reward of {score.reward}, outside [0, 1].")
+        return _Played(key, started, conversation, ending, score)
+
+    def _episode(self, number: int, played: _Played) -> Episode:
+        settings, score = self._settings, played.score
+        # What the agent spent preparing this attempt, on a reflection say, counts towards it.
+        usage, self._counted = since(self.models.usage, self._counted), self.models.usage
+        return Episode(
+            id=played.key,
+            task_id=self._task.id,
+            input=self._task.input,
+            env=settings.env,
+            metadata=self._task.metadata,
+            rollout=self._index,
+            attempt=number,
+            created=played.started,
+            seconds=time.time() - played.started,
+            model=settings.profile()["model"],
+            reads=tuple(played.conversation.reads),
+            messages=tuple(played.conversation.turns),
+            output=played.ending.reply if score.answer is None else score.answer,
+            stop=played.ending.stop,
+            reward=score.reward,
+            succeeded=score.reward is not None and score.reward >= settings.success_threshold,
+            feedback=score.feedback,
+            correction=score.correction if settings.feedback == "correction" else None,
+            usage=usage,
+        )
+
+
+def _joined(recall: Recall, advice: Recall) -> Recall:
+    items, shown = {item.id for item in recall.items}, {each.id for each in recall.shown}
+    return replace(
+        recall,
+        items=(*recall.items, *(item for item in advice.items if item.id not in items)),
+        notes=(*advice.notes, *recall.notes),
+        shown=(*recall.shown, *(each for each in advice.shown if each.id not in shown)),
+    )
+
+
+def _status(episode: Episode) -> Status:
+    if episode.reward is None:
+        return "unscored"
+    return "succeeded" if episode.succeeded else "failed"

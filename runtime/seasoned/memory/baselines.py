@@ -1,0 +1,43 @@
+"""What every memory method has to beat."""
+
+from pydantic import Field
+
+from seasoned.protocols import Lookup, Memory, Recall
+from seasoned.records import Record
+
+
+class NoMemory(Memory):
+    async def read(self, lookup: Lookup) -> Recall:
+        return Recall()
+
+
+class Nearest(Memory):
+    """Copy the nearest solved case's answer. The model is asked only while there is none."""
+
+    async def read(self, lookup: Lookup) -> Recall:
+        if lookup.step:
+            return Recall()
+        # A retry gets the next answer that has not been tried.
+        tried = {trial.messages[-1].content for trial in lookup.failures}
+        found = await lookup.experience.near(lookup.text, cases=1 + 8 * len(tried))
+        for near in found.cases:
+            if near.record.answer not in tried:
+                return Recall(answer=near.record.answer, shown=(near.shown(),))
+        return Recall()
+
+
+class Cases(Memory):
+    """Show the nearest solved cases."""
+
+    class Options(Record):
+        k: int = Field(default=4, ge=1, le=64)
+
+    async def read(self, lookup: Lookup) -> Recall:
+        k = self.Options.model_validate(self.settings.memory_options).k
+        found = await lookup.experience.near(
+            lookup.text, cases=k, scope="step" if lookup.step else "task"
+        )
+        return Recall(
+            items=tuple(near.record for near in found.cases),
+            shown=tuple(near.shown() for near in found.cases),
+        )

@@ -1,0 +1,177 @@
+"""One run: feed a stream of tasks to the workers, then evaluate what was learned."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+
+from seasoned.errors import DeposedError, HaltError, InputError, OutageError
+from seasoned.experience import Experience
+from seasoned.feeder import Feeder, Observer, known_results
+from seasoned.lanes import MANIFEST, Crew, Evaluation, Lane, Manifest
+from seasoned.ledger.base import Ledger
+from seasoned.loops.pacing import Pace, outlast, race
+from seasoned.loops.view import View
+from seasoned.records import Role, Task, Usage, digest
+from seasoned.settings import Settings
+from seasoned.taskfile import Workload
+
+_ROLES: tuple[Role, ...] = ("executor", "summarizer", "parammem")
+# An evaluation is reused while nothing changes but settings that cannot affect its results.
+_INCIDENTAL = {
+    *("home", "redis_url", "qdrant_url", "ray_address", "limit", "eval", "input_price"),
+    *("output_price", "request_timeout", "request_retries", "max_spend", "max_total_tokens"),
+    *("concurrency", "workers", "lease_seconds", "retry_seconds", "max_lag", "ledger"),
+}
+_OF_MEMORY = {"memory", "memory_options", "feedback", "read", "max_cases", "max_episodes"}
+
+
+async def check_workload(ledger: Ledger, workload: Workload) -> None:
+    """Refuse tasks that could be confused with an earlier run's."""
+    settings = workload.settings
+    if conflicts := await ledger.conflicts(settings.namespace, workload.tasks):
+        raise InputError(
+            f"{workload.locate(conflicts[0])}: an earlier run used the id {conflicts[0]!r} for a "
+            "different task. Change the id, or start afresh with another --namespace."
+        )
+    results = await known_results(ledger, settings.namespace, workload.tasks)
+    for profile in {tuple(result.profile.items()) for result in results.values()}:
+        for name, earlier in profile:
+            if (now := settings.profile().get(name)) and earlier and now != earlier:
+                raise InputError(
+                    f"These tasks already ran in namespace {settings.namespace!r} with --{name} "
+                    f"{earlier}. To run them with --{name} {now}, give another --namespace."
+                )
+
+
+class Stream:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        experience: Experience,
+        crew: Crew,
+        observer: Observer,
+    ) -> None:
+        self._settings, self._ledger, self._experience = settings, ledger, experience
+        self._crew, self._observer = crew, observer
+        self._holder = uuid.uuid4().hex
+        self._lock_lane = f"{settings.namespace}/run"
+        self._opening: dict[Role, Usage] = {}
+
+    async def run(self, workload: Workload, source: str, generated: bool = False) -> Manifest:
+        """Do whatever an earlier run of the same workload left undone."""
+        fence = await self._take_namespace()
+        try:
+            running = self._run(workload, source, generated)
+            return await race(running, self._hold_namespace(fence))
+        finally:
+            with suppress(OutageError, DeposedError):
+                await self._ledger.resign(self._lock_lane, fence)
+
+    async def _run(self, workload: Workload, source: str, generated: bool) -> Manifest:
+        await check_workload(self._ledger, workload)
+        await self._experience.open()
+        self._opening = await self._ledger.charge(self._settings.namespace, {})
+        manifest, started = await self._manifest(workload, source, generated), time.monotonic()
+        await self._save(manifest)
+        try:
+            await self._learn(workload.tasks)
+            if workload.eval_tasks:
+                evaluation = await self._plan_evaluation(workload.eval_tasks)
+                await self._evaluate(workload.eval_tasks, evaluation)
+                manifest = manifest.model_copy(update={"evaluation": evaluation})
+        finally:
+            seconds = manifest.seconds + time.monotonic() - started
+            manifest = manifest.model_copy(update={"seconds": seconds})
+            await self._save(manifest)
+        return manifest
+
+    async def _learn(self, tasks: Sequence[Task]) -> None:
+        settings, lane = self._settings, Lane(name=self._settings.namespace)
+        feeder = Feeder(settings, self._ledger, lane, self._observer)
+        if await feeder.open(tasks, "Learning"):
+            await race(
+                feeder.feed(),
+                self._crew.work(settings, lane, self._opening),
+                self._crew.consolidate(settings, self._opening),
+            )
+
+    async def _plan_evaluation(self, tasks: Sequence[Task]) -> Evaluation:
+        settings = self._settings
+        view = await View.read(self._ledger, settings.namespace)
+        asked = digest(*(f"{task.id} {task.fingerprint}" for task in tasks))
+
+        def lane(left_out: set[str], learned: int | None) -> str:
+            chosen = settings.model_dump(mode="json", exclude=left_out)
+            return f"{settings.namespace}/eval/{digest(asked, chosen, learned)}"
+
+        return Evaluation(
+            file=str(settings.eval),
+            task_ids=tuple(task.id for task in tasks),
+            memory_lane=lane(_INCIDENTAL, view.consolidated),
+            baseline_lane=lane(_INCIDENTAL | _OF_MEMORY, None),
+        )
+
+    async def _evaluate(self, tasks: Sequence[Task], evaluation: Evaluation) -> None:
+        """The consolidator has drained and stopped, so memory holds still."""
+        settings = self._settings.model_copy(update={"rollouts": self._settings.eval_rollouts})
+        arms = {
+            "Held out, with memory": Lane(name=evaluation.memory_lane, frozen=True),
+            "Held out, no memory": Lane(name=evaluation.baseline_lane, frozen=True, bare=True),
+        }
+        current = {lane.name for lane in arms.values()}
+        for name in await self._ledger.lanes():
+            if name.startswith(f"{settings.namespace}/eval/") and name not in current:
+                await self._ledger.drop(name)
+        for label, lane in arms.items():
+            feeder = Feeder(settings, self._ledger, lane, self._observer)
+            if await feeder.open(tasks, label):
+                await race(feeder.feed(), self._crew.work(settings, lane, self._opening))
+
+    async def _manifest(self, workload: Workload, source: str, generated: bool) -> Manifest:
+        settings, ids = self._settings, tuple(task.id for task in workload.tasks)
+        stored = await self._ledger.documents(settings.namespace, [MANIFEST])
+        earlier = Manifest.model_validate_json(stored[MANIFEST]) if stored else None
+        resumed = earlier if earlier and not set(ids).isdisjoint(earlier.task_ids) else None
+        endpoints = {role: settings.endpoint(role) for role in _ROLES}
+        return Manifest(
+            file=source,
+            generated=generated,
+            task_ids=ids,
+            profile=settings.profile(),
+            success_threshold=settings.success_threshold,
+            prices={
+                role: (endpoint.input_price or 0.0, endpoint.output_price or 0.0)
+                for role, endpoint in endpoints.items()
+                if endpoint.input_price is not None or endpoint.output_price is not None
+            },
+            opening_usage=resumed.opening_usage if resumed else self._opening,
+            seconds=resumed.seconds if resumed else 0.0,
+        )
+
+    async def _save(self, manifest: Manifest) -> None:
+        body = manifest.model_dump_json()
+        await self._ledger.put_document(self._settings.namespace, MANIFEST, body)
+
+    async def _lock(self) -> int | None:
+        return await self._ledger.lead(self._lock_lane, self._holder, self._settings.lease_seconds)
+
+    async def _take_namespace(self) -> int:
+        """A killed run's lease lapses, and a live run's does not."""
+        if (fence := await self._lock()) is not None:
+            return fence
+        seconds, pace = self._settings.lease_seconds, Pace()
+        self._observer.say(f"Waiting up to {seconds:g} s for an earlier run's leases to lapse.")
+        deadline = time.monotonic() + seconds + 1
+        while (fence := await self._lock()) is None:
+            if time.monotonic() > deadline:
+                raise InputError(f"Another run is using namespace {self._settings.namespace!r}.")
+            await pace.rest(busy=False)
+        return fence
+
+    async def _hold_namespace(self, fence: int) -> Manifest:
+        while await outlast(self._lock, self._settings) == fence:
+            await asyncio.sleep(self._settings.lease_seconds / 3)
+        raise HaltError(f"Another run has taken over namespace {self._settings.namespace!r}.")
