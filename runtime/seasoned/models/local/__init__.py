@@ -1,0 +1,1 @@
+"""A small inference engine on transformers. Start reading at `model`, then `engine`."""

@@ -1,0 +1,113 @@
+"""A language model in this process."""
+
+import asyncio
+import math
+import os
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import psutil
+
+from seasoned.errors import HaltError, OutageError
+from seasoned.models.base import Reply, Request
+from seasoned.settings import CPU_MODEL, GPU_MODEL
+
+if TYPE_CHECKING:
+    from seasoned.models.local.engine import Counts
+    from seasoned.models.local.replier import Replier
+
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def usable_cores() -> int:
+    """Physical cores, less what the process's affinity or its container withholds."""
+    limits = [psutil.cpu_count(logical=False) or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):  # No container, or its quota is "max".
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        limits.append(math.ceil(quota / period))
+    return min(limits)
+
+
+class LocalModel:
+    """Starts to load at once, on the thread that will compute. Calls wait until it has loaded."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        device: Literal["auto", "cpu", "cuda"] = "auto",
+        context_window: int | None = None,
+        adapters: Path | None = None,
+        *,
+        dtype: Literal["float32", "bfloat16"] | None = None,
+        cache_tokens: int | None = None,
+    ) -> None:
+        # OpenMP reads this when torch is first imported, hence the late imports. By default its
+        # threads spin for milliseconds between operations, holding cores that others need.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        import torch
+
+        from seasoned.models.local import loading, replier
+
+        self.device = ("cuda" if loading.has_gpu() else "cpu") if device == "auto" else device
+        self.name = name or (GPU_MODEL if self.device == "cuda" else CPU_MODEL)
+
+        def load() -> "Replier":
+            if self.device == "cuda" and not loading.has_gpu():
+                raise HaltError("The device is set to cuda, but torch finds no GPU.")
+            torch.set_num_threads(usable_cores())
+            chosen = getattr(torch, dtype) if dtype else loading.best_dtype(self.device)
+            return replier.Replier(
+                self.name, self.device, chosen, context_window, adapters, cache_tokens
+            )
+
+        def serve() -> None:
+            try:
+                loaded = load()
+            except Exception as error:
+                self._loaded.set_exception(self._explain(error))
+            else:
+                self._loaded.set_result(loaded)
+                loaded.engine.run()
+
+        self._closed = False
+        self._loaded: Future[Replier] = Future()
+        self._loaded.set_running_or_notify_cancel()  # No one caller may cancel the loading.
+        self._thread = threading.Thread(target=serve, name="local-model", daemon=True)
+        self._thread.start()
+
+    async def complete(self, request: Request) -> Reply:
+        replier = await asyncio.wrap_future(self._loaded)
+        generation, read_reply = await asyncio.to_thread(replier.prepare, request)
+        if self._closed:
+            raise OutageError("The local model was closed.")
+        await asyncio.wrap_future(replier.engine.submit(generation))
+        return read_reply()
+
+    async def context_window(self) -> int:
+        return (await asyncio.wrap_future(self._loaded)).window
+
+    async def counts(self) -> "Counts":
+        """The work done so far."""
+        return (await asyncio.wrap_future(self._loaded)).engine.counts
+
+    async def close(self) -> None:
+        self._closed = True
+        with suppress(HaltError):
+            (await asyncio.wrap_future(self._loaded)).engine.stop()
+        await asyncio.to_thread(self._thread.join)
+
+    def _explain(self, error: Exception) -> HaltError:
+        if isinstance(error, HaltError):
+            return error
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        if isinstance(error, NotImplementedError):
+            return HaltError(
+                f"The local engine cannot run {self.name}, since {cause}: "
+                "serve it behind base_url instead."
+            )
+        return HaltError(f"The model {self.name} cannot be loaded: {cause}.")
