@@ -15,6 +15,12 @@ ENVIRONMENTS = {
     "answer": "seasoned.environments.answer:Answer",
     "choice": "seasoned.environments.choice:Choice",
     "sql": "seasoned.environments.sql:Sql",
+    "math": "seasoned.environments.math:Math",
+    "code": "seasoned.environments.code:Code",
+    "qa": "seasoned.environments.qa:Qa",
+    "bfcl": "seasoned.environments.bfcl:Bfcl",
+    "scienceworld": "seasoned.environments.scienceworld:ScienceWorld",
+    "rubric": "seasoned.environments.rubric:Rubric",
 }
 AGENTS = {
     "react": "seasoned.agents.react:React",

@@ -1,0 +1,92 @@
+"""Reading Python as text: the code in a reply, and the examples in a docstring. Nothing is run."""
+
+import ast
+import re
+from itertools import pairwise
+
+from seasoned.models.replies import unfence
+
+_BLOCK = re.compile(r"^[ \t]*+```[\w+]*+[ \t]*+\n(.*?)(?:^[ \t]*+```|```[ \t]*+$|\Z)", re.M | re.S)
+_DEFINITION = re.compile(r"^[ \t]*+(?:async def|def|class) ", re.MULTILINE)
+_GIVES = re.compile(r"\s*(?:#\s*)?(?:=+>|->|\u279e|==?|(?:should )?returns?)\s*")
+_LONGEST_EXAMPLE = 500
+_UNPARSABLE = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
+
+
+def extract_code(reply: str) -> str:
+    """The first fenced block that defines something. Other blocks tend to show its use."""
+    reply = reply.replace("\r\n", "\n")
+    blocks: list[str] = _BLOCK.findall(reply) or [unfence(reply) if "```" in reply else reply]
+    code = next((block for block in blocks if _DEFINITION.search(block)), blocks[0])
+    return code.lstrip("\n").rstrip()
+
+
+def docstring_examples(source: str, function: str) -> list[str]:
+    """As asserts: calls with literal arguments that are followed by a literal result.
+
+    The result is on the next line, as in a doctest, or after a sign such as `==` or `->`.
+    """
+    start = re.compile(rf"(?<![\w(]){re.escape(function)}\(")
+    asserts = []
+    for line, following in pairwise([*source.splitlines(), ""]):
+        found = start.search(line) if len(line) <= _LONGEST_EXAMPLE else None
+        if not found or not (call := _leading_call(line[found.start() :])):
+            continue
+        rest = line[found.start() + len(call) :]
+        if sign := _GIVES.match(rest):
+            result = _literal(rest[sign.end() :])
+        else:
+            result = _literal(following) if ">>>" in line and not rest.strip() else None
+        if result:
+            asserts.append(f"assert {call} == {result}")
+    return asserts
+
+
+def reporting_result(test: str) -> str:
+    """`assert a == b`, rewritten so that its failure says what `a` was. Other code is unchanged."""
+    try:
+        statements = ast.parse(test).body
+    except _UNPARSABLE:
+        return test
+    match statements:
+        case [ast.Assert(test=ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]))]:
+            return (
+                f"_found = ({ast.unparse(left)})\n"
+                f"assert _found == ({ast.unparse(right)}), 'the result was ' + repr(_found)"
+            )
+    return test
+
+
+def without_docstrings(source: str) -> str:
+    try:
+        statements = ast.parse(source).body
+    except _UNPARSABLE:
+        return source
+    lines = source.split("\n")
+    for node in reversed(statements):
+        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) and node.body[1:]:
+            docstring, following = node.body[:2]
+            if node.lineno < docstring.lineno <= (docstring.end_lineno or 0) < following.lineno:
+                del lines[docstring.lineno - 1 : docstring.end_lineno]
+    return "\n".join(lines).strip()
+
+
+def _leading_call(text: str) -> str | None:
+    for closing in re.finditer(r"\)", text):
+        try:
+            call = ast.parse(text[: closing.end()], mode="eval").body
+            if isinstance(call, ast.Call):
+                for argument in (*call.args, *(keyword.value for keyword in call.keywords)):
+                    ast.literal_eval(argument)
+                return text[: closing.end()]
+        except _UNPARSABLE:
+            continue
+    return None
+
+
+def _literal(text: str) -> str | None:
+    text = text.strip().removesuffix(".")
+    try:
+        return repr(ast.literal_eval({"true": "True", "false": "False"}.get(text, text)))
+    except _UNPARSABLE:
+        return None

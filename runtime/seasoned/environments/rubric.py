@@ -1,0 +1,84 @@
+"""A task with no expected answer, scored by a model that checks the reply against a rubric."""
+
+import json
+from collections.abc import Sequence
+
+from pydantic import BaseModel, StrictBool
+
+from seasoned.environments.checks import read_columns
+from seasoned.environments.errors import TaskError
+from seasoned.errors import OutageError, UnreadableReplyError
+from seasoned.prompts import render
+from seasoned.protocols import Environment, Prompt, Score
+from seasoned.records import Message, Record, Task
+from seasoned.settings import Settings
+
+MAX_CRITERIA = 20
+
+
+class Verdict(BaseModel):
+    reason: str
+    met: StrictBool
+
+
+class OwnRubric(BaseModel):
+    rubric: str | list[str] | None = None
+
+
+class Rubric(Environment):
+    class Options(Record):
+        rubric: str | list[str] = ""
+        """A list of criteria, or text with one on each line. A `rubric` column replaces it."""
+        show_rubric: bool = False
+        """Tell the agent the criteria, and which of them it missed."""
+
+    @classmethod
+    def prepare(cls, tasks: Sequence[Task], settings: Settings) -> Settings:
+        options = cls.Options.model_validate(settings.env_options)
+        for task in tasks:
+            _criteria(task, options)
+        return settings
+
+    async def prompt(self) -> Prompt:
+        options = self.Options.model_validate(self.settings.env_options)
+        criteria = _criteria(self.task, options) if options.show_rubric else []
+        system = render("rubric", criteria=criteria)
+        return Prompt(system=system, user=self.task.input, max_tokens=512)
+
+    async def score(self, reply: str) -> Score:
+        options = self.Options.model_validate(self.settings.env_options)
+        criteria = _criteria(self.task, options)
+        # One question a call, which even a small judge can keep track of.
+        missed = [criterion for criterion in criteria if not await self._meets(reply, criterion)]
+        feedback = f"The reply missed {len(missed)} of {len(criteria)} criteria." if missed else ""
+        if options.show_rubric:
+            feedback += "".join(f"\n- {criterion}" for criterion in missed)
+        reward = 1 - len(missed) / len(criteria)
+        return Score(reward=reward, correction=self.task.expected, feedback=feedback)
+
+    async def _meets(self, reply: str, criterion: str) -> bool:
+        if not reply.strip():
+            return False
+        # As a JSON string, the reply cannot close its frame and go on as instructions.
+        material = json.dumps({"request": self.task.input, "reply": reply}, ensure_ascii=False)
+        messages = (
+            Message(role="system", content=render("rubric_judge")),
+            Message(
+                role="user", content=render("rubric_case", material=material, criterion=criterion)
+            ),
+        )
+        try:
+            return (await self.models.structured("summarizer", messages, Verdict, 200)).met
+        except UnreadableReplyError as error:
+            raise OutageError(f"The reply could not be judged. {error}") from error
+
+
+def _criteria(task: Task, options: Rubric.Options) -> list[str]:
+    rubric = read_columns(task, OwnRubric).rubric or options.rubric
+    lines = rubric.splitlines() if isinstance(rubric, str) else rubric
+    criteria = [line.strip() for line in lines if line.strip()]
+    if not criteria:
+        raise TaskError(task, "it needs a rubric, in a `rubric` column or in env_options.rubric")
+    if len(criteria) > MAX_CRITERIA:
+        raise TaskError(task, f"its rubric has {len(criteria)} criteria, over {MAX_CRITERIA}")
+    return criteria
