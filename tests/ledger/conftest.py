@@ -6,7 +6,7 @@ from seasoned.settings import Settings
 from tests.support.redis import redis_server, redis_url, shared_redis  # noqa: F401
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "redis"])
 def settings(request, tmp_path):
     url = request.getfixturevalue("redis_url") if request.param == "redis" else None
     return Settings(home=tmp_path / "home", redis_url=url)

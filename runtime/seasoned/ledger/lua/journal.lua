@@ -1,0 +1,63 @@
+-- The calls on the journal, its leader, documents and usage.
+
+function calls.head()
+  return state.head
+end
+
+function calls.events(after, limit)
+  local found = {}
+  if after >= state.head or limit == 0 then return found end
+  local first = math.max(after, 0) + 1
+  for index, entry in ipairs(redis.call('XRANGE', journal, first, '+', 'COUNT', limit)) do
+    found[index] = { tonumber(string.match(entry[1], '%d+')), entry[2][2] }
+  end
+  return found
+end
+
+function calls.trim(fence, through)
+  if state.fence ~= fence then return nil, 'deposed' end
+  write('XTRIM', journal, 'MINID', math.max(math.min(through, state.head), 0) + 1)
+end
+
+function calls.lead(holder, seconds)
+  if state.leader ~= holder then
+    if state.leader and state.leads_until > now then return end
+    state.leader, state.fence = holder, next_serial()
+  end
+  state.leads_until, changed = now + seconds * SECOND, true
+  return state.fence
+end
+
+function calls.resign(fence)
+  if state.fence == fence then state.leader, state.fence, changed = nil, nil, true end
+end
+
+function calls.put_document(name, body)
+  write('HSET', documents, name, body)
+end
+
+function calls.publish(fence, named, events)
+  if state.fence ~= fence then return nil, 'deposed' end
+  for name, body in pairs(named) do calls.put_document(name, body) end
+  for _, event in ipairs(events) do append(event) end
+  return state.head
+end
+
+function calls.documents(names)
+  local found = {}
+  for _, name in ipairs(names) do
+    local body = redis.call('HGET', documents, name)
+    if body then table.insert(found, { name, body }) end
+  end
+  return found
+end
+
+function calls.charge(amounts)
+  for counter, amount in pairs(amounts) do write('HINCRBY', usage, counter, amount) end
+  return redis.call('HGETALL', usage)
+end
+
+function calls.drop()
+  if stored_state then write('UNLINK', unpack(KEYS)) end
+  state = nil
+end

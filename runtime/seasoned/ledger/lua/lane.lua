@@ -1,0 +1,52 @@
+-- One lane, as every call sees it. The files of this folder are joined into one script.
+--
+-- Lua's tostring and cjson.encode keep 14 digits of a number, too few for a token. So numbers are
+-- stored with cmsgpack or handed to redis.call, and records stay JSON text that is never parsed here.
+
+local state_key = KEYS[1]  -- the running totals
+local rows = KEYS[2]       -- hash: id to status, place, token and counts
+local bodies = KEYS[3]     -- hash: id to task, for as long as it may run again
+local results = KEYS[4]    -- hash: id to the committed result
+local open = KEYS[5]       -- sorted set: unfinished ids by place
+local ready = KEYS[6]      -- sorted set: claimable ids by place
+local timed = KEYS[7]      -- sorted set: ids by when their lease or delay ends
+local ended = KEYS[8]      -- sorted set: finished ids by cursor
+local journal = KEYS[9]    -- stream: an event's id is its position
+local documents = KEYS[10] -- hash: name to body
+local usage = KEYS[11]     -- hash: "role counter" to total
+local receipts = KEYS[12]  -- hash: call to its reply
+local receipt_times = KEYS[13]
+
+local limits = cjson.decode(ARGV[4])
+local SECOND = 1e6
+local clock = redis.call('TIME')
+local now = clock[1] * SECOND + clock[2]
+
+-- `serial` is the source of places, tokens and fences. It starts from the clock, so that a lane
+-- that is dropped and made again repeats none of them.
+local stored_state = redis.call('GET', state_key)
+local state = stored_state and cmsgpack.unpack(stored_state)
+  or { serial = now, cursor = 0, head = 0, counts = {} }
+
+-- A call that changes nothing writes nothing, so polling an idle lane never syncs the disk.
+local changed = false
+
+local function write(...)
+  changed = true
+  return redis.call(...)
+end
+
+local function next_serial()
+  state.serial = state.serial + 1
+  return state.serial
+end
+
+local function append(event)
+  state.head = state.head + 1
+  write('XADD', journal, string.format('%d-0', state.head), 'event', event)
+  return state.head
+end
+
+-- Each call returns its value, or nil and a refusal. Redis undoes nothing, so a call that refuses
+-- does so before its first write.
+local calls = {}

@@ -1,0 +1,31 @@
+-- Makes the call, once. A client that lost the reply sends the call again, under the same receipt,
+-- and gets the first reply.
+
+local name, receipt, arguments = ARGV[1], ARGV[2], ARGV[3]
+
+local function keep_receipt(reply)
+  local stale = now - limits.receipt_seconds * SECOND
+  for _, old in ipairs(
+    redis.call('ZRANGE', receipt_times, '-inf', stale, 'BYSCORE', 'LIMIT', 0, limits.prune_batch)
+  ) do
+    write('HDEL', receipts, old)
+    write('ZREM', receipt_times, old)
+  end
+  write('HSET', receipts, receipt, cmsgpack.pack(reply))
+  write('ZADD', receipt_times, now, receipt)
+  write('EXPIRE', receipts, limits.receipt_seconds)
+  write('EXPIRE', receipt_times, limits.receipt_seconds)
+end
+
+local earlier = redis.call('HGET', receipts, receipt)
+if earlier then return cmsgpack.unpack(earlier) end
+
+local value, refusal, detail = calls[name](unpack(cjson.decode(arguments)))
+if refusal then return { refusal, detail or false } end
+
+local reply = { 'ok', value or false }
+if changed then
+  if state then write('SET', state_key, cmsgpack.pack(state)) end
+  keep_receipt(reply)
+end
+return reply

@@ -1,0 +1,131 @@
+"""The ledger on Redis 7.0 or later, shared by the processes of many machines.
+
+Each method is one run of the script in lua/, on keys that share the lane's hash tag. The journal is
+a stream. A write leaves a receipt, so one that the client sends again takes effect once. Writes are
+as durable as the server makes them, which takes `appendonly yes` and `appendfsync always`.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import cast, get_args
+
+from seasoned.ledger import common
+from seasoned.ledger.base import Claim, Commit, LedgerLimits
+from seasoned.ledger.redis_server import RedisServer
+from seasoned.records import Event, Result, Role, Status, Task, Usage
+
+
+class RedisLedger:
+    def __init__(self, url: str, limits: LedgerLimits = LedgerLimits()) -> None:  # noqa: B008
+        self._server = RedisServer(url, limits)
+        self._call = self._server.call
+
+    async def submit(self, lane: str, tasks: Sequence[Task]) -> list[str]:
+        stored = [_identity(it) | {"body": common.encode(it)} for it in common.distinct(tasks)]
+        return list(await self._call(lane, "submit", stored))
+
+    async def conflicts(self, lane: str, tasks: Sequence[Task]) -> list[str]:
+        return list(await self._call(lane, "conflicts", [_identity(task) for task in tasks]))
+
+    async def claim(self, lane: str, limit: int, seconds: float) -> list[Claim]:
+        async def claiming() -> list[Claim]:
+            rows = await self._call(lane, "claim", limit, seconds, common.LAPSED)
+            return [Claim(common.decode_task(body), *numbers) for body, *numbers in rows]
+
+        return await common.claim_or_hand_back(claiming(), lambda it: self.release(lane, it))
+
+    async def renew(self, lane: str, claims: Sequence[Claim], seconds: float) -> list[bool]:
+        if not claims:
+            return []
+        renewed = await self._call(lane, "renew", [_lease(claim) for claim in claims], seconds)
+        return [bool(held) for held in renewed]
+
+    async def commit(self, lane: str, commits: Sequence[Commit]) -> list[int | None]:
+        stored = [common.encode_commit(commit)._asdict() for commit in commits]
+        return list(await self._call(lane, "commit", stored))
+
+    async def fail(self, lane: str, claim: Claim, error: str, delay: float) -> None:
+        await self._call(lane, "fail", _lease(claim), json.dumps(error), delay)
+
+    async def release(self, lane: str, claims: Sequence[Claim]) -> None:
+        await self._call(lane, "release", [_lease(claim) for claim in claims])
+
+    async def retry(self, lane: str, ids: Sequence[str]) -> list[str]:
+        return list(await self._call(lane, "retry", list(dict.fromkeys(ids))))
+
+    async def withdraw(self, lane: str, ids: Sequence[str]) -> None:
+        await self._call(lane, "withdraw", list(ids))
+
+    async def unfinished(self, lane: str) -> list[str]:
+        return list(await self._call(lane, "unfinished"))
+
+    async def results(self, lane: str, ids: Sequence[str]) -> dict[str, Result]:
+        rows = await self._call(lane, "results", list(ids))
+        return {task_id: common.decode_result(*row) for task_id, row in rows}
+
+    async def finished(self, lane: str, after: int, limit: int) -> list[tuple[int, Result]]:
+        rows = await self._call(lane, "finished", after, _page_size(limit))
+        return [(cursor, common.decode_result(*row)) for cursor, row in rows]
+
+    async def counts(self, lane: str) -> dict[Status, int]:
+        return dict.fromkeys(get_args(Status), 0) | dict(await self._call(lane, "counts"))
+
+    async def head(self, lane: str) -> int:
+        return int(await self._call(lane, "head"))
+
+    async def events(self, lane: str, after: int, limit: int) -> list[tuple[int, Event]]:
+        rows = await self._call(lane, "events", after, _page_size(limit))
+        return [(position, common.decode_event(body)) for position, body in rows]
+
+    async def trim(self, lane: str, fence: int, through: int) -> None:
+        await self._call(lane, "trim", fence, through)
+
+    async def lead(self, lane: str, holder: str, seconds: float) -> int | None:
+        return cast(int | None, await self._call(lane, "lead", holder, seconds))
+
+    async def resign(self, lane: str, fence: int) -> None:
+        await self._call(lane, "resign", fence)
+
+    async def publish(
+        self, lane: str, fence: int, documents: Mapping[str, str], events: Sequence[Event] = ()
+    ) -> int:
+        stored = [common.encode(event) for event in events]
+        return int(await self._call(lane, "publish", fence, dict(documents), stored))
+
+    async def put_document(self, lane: str, name: str, body: str) -> None:
+        await self._call(lane, "put_document", name, body)
+
+    async def documents(self, lane: str, names: Sequence[str]) -> dict[str, str]:
+        return dict(await self._call(lane, "documents", list(names)))
+
+    async def charge(self, lane: str, usage: Mapping[Role, Usage]) -> dict[Role, Usage]:
+        amounts = {f"{role} {name}": count for role in usage for name, count in usage[role]}
+        fields = await self._call(lane, "charge", amounts)
+        totals: dict[Role, dict[str, int]] = defaultdict(dict)
+        for field, total in zip(fields[::2], fields[1::2], strict=True):
+            role, name = field.split()
+            totals[role][name] = int(total)
+        return {role: Usage(**counters) for role, counters in totals.items()}
+
+    async def lanes(self) -> list[str]:
+        return await self._server.lanes()
+
+    async def drop(self, lane: str) -> None:
+        await self._call(lane, "drop")
+
+    async def close(self) -> None:
+        await self._server.close()
+
+
+def _identity(task: Task) -> dict[str, str]:
+    return {"id": task.id, "fingerprint": task.fingerprint}
+
+
+def _lease(claim: Claim) -> dict[str, str | int]:
+    return {"id": claim.task.id, "token": claim.token}
+
+
+def _page_size(limit: int) -> int:
+    """Lua's numbers are floats, and Redis takes a very large one for no integer."""
+    return max(0, min(limit, 2**31))
