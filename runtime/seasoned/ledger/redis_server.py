@@ -94,7 +94,7 @@ class RedisServer:
 
     async def _check(self) -> None:
         # Read first, so that a server that is out of memory can still be read and cleared.
-        found = await self._client.get(FORMAT_KEY)
+        found: object = await self._client.get(FORMAT_KEY)
         found = found or await self._client.set(FORMAT_KEY, FORMAT_VERSION, nx=True, get=True)
         if found not in (None, str(FORMAT_VERSION)):
             raise common.wrong_format(self._place, found)
