@@ -22,3 +22,21 @@ def data_dir():
 @pytest.fixture(scope="session")
 def specs_dir():
     return _folder("SEASONED_SPECS")
+
+
+@pytest.fixture
+async def make_bench(tmp_path, monkeypatch):
+    """Makes a `Bench`, each in a home of its own."""
+    from tests.support.bench import Bench
+
+    monkeypatch.setattr("seasoned.loops.pacing.Pace.BRISK", 0.002)
+    monkeypatch.setattr("seasoned.loops.pacing.Pace.SELDOM", 0.005)
+    made = []
+
+    def make(*args, **settings):
+        made.append(Bench(tmp_path / f"home{len(made)}", *args, **settings))
+        return made[-1]
+
+    yield make
+    for bench in made:
+        await bench.close()

@@ -96,7 +96,7 @@ class Experience:
         """
         [vector] = await self.embed([text])
         env = f"env:{self.env}"
-        logged = ("outcome", env, f"scope:{scope}")
+        logged: tuple[str, ...] = ("outcome", env, f"scope:{scope}")
         if succeeded is not None:
             logged += ("succeeded" if succeeded else "failed",)
         wanted = [

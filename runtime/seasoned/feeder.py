@@ -66,15 +66,18 @@ class Feeder:
         self._waiting.extend(task for task in tasks if task.id in self._errored)
         self._observer.begin(label, len(tasks), self._settings.success_threshold)
         self._observer.advance(done)
-        return bool(self._waiting or self._open or await self._lag())
+        return await self._unfinished()
 
     async def feed(self) -> None:
         """Return once every task has a result and the consolidator has learned from them all."""
         pace = Pace()
-        while self._waiting or self._open or await outlast(self._lag, self._settings):
+        while await outlast(self._unfinished, self._settings):
             busy = await outlast(self._collect, self._settings)
             busy |= await outlast(self._submit, self._settings)
             await pace.rest(busy)
+
+    async def _unfinished(self) -> bool:
+        return bool(self._waiting or self._open or await self._lag())
 
     async def _collect(self) -> bool:
         results = await self._ledger.results(self._lane.name, list(self._open))

@@ -79,7 +79,7 @@ class _Term:
         self._applied = 0
         self._trimmed = 0
         self._evicting_through = 0
-        self._revising_through = 0
+        self._revising_through: int | None = None
 
     async def serve(self) -> None:
         await outlast(self._begin, self._settings)
@@ -93,7 +93,7 @@ class _Term:
     async def _begin(self) -> None:
         await self._experience.open()
         await self._account.settle()
-        self._evicting_through = self._revising_through = await self._ledger.head(self._lane)
+        self._evicting_through = await self._ledger.head(self._lane)
         if not await self._ledger.events(self._lane, 0, 1):
             self._applied = self._trimmed = self._evicting_through
 
@@ -135,6 +135,8 @@ class _Term:
 
     async def _review(self) -> bool:
         # A review must see what the last one changed, or it would count from stale values.
+        if self._revising_through is None:
+            self._revising_through = await self._ledger.head(self._lane)
         if self._applied < self._revising_through:
             return False
         before = (await View.read(self._ledger, self._lane)).method
@@ -155,11 +157,11 @@ class _Term:
             cursor=events[-1][0], states=before.states | {name: state | dict(revision.state)}
         )
         changes = [Revised(items=tuple(revision.items))] if revision.items else []
-        head = await self._ledger.publish(
+        if changes:
+            self._revising_through = None
+        await self._ledger.publish(
             self._lane, self._fence, {METHOD: after.model_dump_json()}, changes
         )
-        if changes:
-            self._revising_through = head
         return True
 
     async def _consolidate(self, review: Review) -> Revision:

@@ -32,7 +32,7 @@ class Pace:
         self._pause = self.BRISK
 
     def pause(self, busy: bool) -> float:
-        self._pause = self.BRISK if busy else min(self._pause * 2, self.SELDOM)
+        self._pause = self.BRISK if busy else min(self._pause * 1.25, self.SELDOM)
         return self._pause
 
     async def rest(self, busy: bool) -> None:

@@ -1,0 +1,114 @@
+"""The product's own loops, ledger and store in one process, with models that a test scripts."""
+
+from seasoned.experience import Experience
+from seasoned.feeder import known_results
+from seasoned.ledger.connect import open_ledger
+from seasoned.loops.consolidator import Consolidator
+from seasoned.loops.view import View
+from seasoned.loops.worker import Worker
+from seasoned.parts import Parts
+from seasoned.records import Task
+from seasoned.settings import Settings
+from seasoned.store.edge import EdgeStore
+from seasoned.stream import Stream
+from seasoned.taskfile import Workload
+from tests.support.embedder import WordEmbedder
+from tests.support.scripted import ScriptedModel
+
+
+def tasks_of(*pairs, prefix="t"):
+    """Tasks from (input, expected) pairs."""
+    return [
+        Task(id=f"{prefix}{number}", input=input, expected=expected)
+        for number, (input, expected) in enumerate(pairs)
+    ]
+
+
+def text_of(request):
+    return "\n".join(message.content for message in request.messages)
+
+
+class Quiet:
+    def begin(self, label, total, threshold):
+        pass
+
+    def advance(self, results):
+        pass
+
+    def say(self, text):
+        pass
+
+
+def _unplanned(request):
+    raise AssertionError(f"An unplanned model call: {text_of(request)}")
+
+
+class Bench:
+    """Is its own Crew. With `one_at_a_time`, each task sees all that the earlier ones taught."""
+
+    def __init__(
+        self,
+        home,
+        executor=_unplanned,
+        summarizer=_unplanned,
+        parammem=_unplanned,
+        one_at_a_time=False,
+        **settings,
+    ):
+        pacing = {"concurrency": 1, "max_lag": 0} if one_at_a_time else {}
+        self.settings = Settings(**{"home": home, "retry_seconds": 0, **pacing, **settings})
+        self.ledger = open_ledger(self.settings)
+        self.store = EdgeStore(home / "store")
+        self.embedder = WordEmbedder()
+        self.executor, self.summarizer, self.parammem = (
+            ScriptedModel(model) if callable(model) else model
+            for model in (executor, summarizer, parammem)
+        )
+
+    def configure(self, **changes):
+        self.settings = Settings(**dict(self.settings) | changes)
+
+    @property
+    def experience(self):
+        return Experience(self.store, self.embedder, self.settings.namespace, self.settings.env)
+
+    def parts(self, settings=None, opening_usage=None):
+        models = {role: getattr(self, role) for role in ("executor", "summarizer", "parammem")}
+        settings = settings or self.settings
+        return Parts(settings, self.ledger, self.store, self.embedder, models, opening_usage or {})
+
+    async def work(self, settings, lane, opening_usage):
+        await Worker(self.parts(settings, opening_usage), lane, settings.concurrency).run()
+
+    async def consolidate(self, settings, opening_usage):
+        await Consolidator(self.parts(settings, opening_usage)).run()
+
+    async def run(self, tasks, eval_tasks=()):
+        """The stream's results, in order. `manifest` then names the evaluation's lanes."""
+        stream = Stream(self.settings, self.ledger, self.experience, self, Quiet())
+        workload = Workload(self.settings, tuple(tasks), tuple(eval_tasks))
+        self.manifest = await stream.run(workload, "tasks.jsonl")
+        return await self.results(tasks)
+
+    async def results(self, tasks, lane=None):
+        known = await known_results(self.ledger, lane or self.settings.namespace, tasks)
+        return [known[task.id] for task in tasks]
+
+    async def stored(self, kind):
+        """Episodes, active cases or active lessons, oldest first."""
+        return (await self.experience.newest(kind, 10_000))[::-1]
+
+    async def view(self):
+        return await View.read(self.ledger, self.settings.namespace)
+
+    async def dump(self):
+        """Everything in the store, in a form that compares."""
+        return {
+            entry.id: (entry.labels, entry.born, entry.position, entry.summary, entry.detail)
+            async for page in self.experience.entries([], whole=True)
+            for entry in page
+        }
+
+    async def close(self):
+        await self.ledger.close()
+        await self.store.close()
