@@ -1,0 +1,39 @@
+"""The parts that a process reaches without Ray."""
+
+from typing import get_args
+
+from seasoned.models.base import Embedder
+from seasoned.models.embedders import open_embedder
+from seasoned.models.remote import RemoteModel
+from seasoned.records import Role
+from seasoned.settings import Settings
+from seasoned.store.base import Store
+
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+class Embedders:
+    """Keeps a process's embedders loaded from one lane to the next."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, str | None], Embedder] = {}
+
+    def get(self, settings: Settings) -> Embedder:
+        key = (settings.embed_model, settings.embed_base_url)
+        if key not in self._open:
+            self._open[key] = open_embedder(settings)
+        return self._open[key]
+
+    async def close(self) -> None:
+        for embedder in self._open.values():
+            await embedder.close()
+
+
+def remote_model(settings: Settings, role: Role) -> RemoteModel:
+    return RemoteModel(settings.endpoint(role), settings.request_timeout, settings.request_retries)
+
+
+def server_store(url: str) -> Store:
+    from seasoned.store.server import ServerStore  # qdrant-client takes a second to import.
+
+    return ServerStore.connect(url)

@@ -1,0 +1,41 @@
+"""What crosses to an actor, so that it can build its own Parts."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+
+from seasoned.ledger.connect import open_ledger
+from seasoned.models.base import Model
+from seasoned.parts import Parts
+from seasoned.records import Role, Usage
+from seasoned.settings import Settings
+from seasoned_actors.connections import ROLES, Embedders, remote_model, server_store
+from seasoned_actors.store_owner import OwnedStore
+
+
+@dataclass(frozen=True)
+class Recipe:
+    settings: Settings
+    store: OwnedStore | str
+    """The embedded store, or a Qdrant server's URL."""
+    served: Mapping[Role, Model]
+    """Picklable proxies, for the roles that have no URL."""
+    environ: Mapping[str, str] = field(repr=False)
+    """Variables that an actor does not inherit from the command, such as keys."""
+
+    @asynccontextmanager
+    async def parts(
+        self, embedders: Embedders, opening_usage: Mapping[Role, Usage]
+    ) -> AsyncIterator[Parts]:
+        settings = self.settings
+        os.environ.update(self.environ)
+        async with AsyncExitStack() as stack:
+            ledger = open_ledger(settings)
+            stack.push_async_callback(ledger.close)
+            store = server_store(self.store) if isinstance(self.store, str) else self.store
+            stack.push_async_callback(store.close)
+            models = {role: self.served.get(role) or remote_model(settings, role) for role in ROLES}
+            for model in models.values():
+                stack.push_async_callback(model.close)
+            yield Parts(settings, ledger, store, embedders.get(settings), models, opening_usage)

@@ -1,0 +1,100 @@
+"""The one process that has the embedded store open, and the Store that reaches it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+
+from seasoned.store.base import Entry, Hit, Page, Query, Stamp
+from seasoned.store.edge import EdgeStore
+from seasoned_actors.calls import reaching
+from seasoned_actors.placement import this_node
+
+
+class StoreOwner:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._store: EdgeStore | None = None
+
+    async def call(self, method: str, *arguments: object) -> object:
+        # An error in a constructor would reach callers as a dead actor, without its sentence.
+        self._store = self._store or EdgeStore(self._folder)
+        return await getattr(self._store, method)(*arguments)
+
+
+class OwnedStore:
+    """Picklable. If the owner dies, calls raise OutageError until Ray has started it again."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    @classmethod
+    def start(cls, folder: Path) -> Self:
+        options = {"num_cpus": 0, "max_restarts": -1, "scheduling_strategy": this_node()}
+        actor: Any = ray.remote(StoreOwner)
+        return cls(actor.options(**options).remote(folder))
+
+    async def stop(self) -> None:
+        """Flush the store and end its owner."""
+        try:
+            await self._call("close")
+        finally:
+            ray.kill(self._owner)
+
+    async def create(self, space: str, stamp: Stamp) -> Stamp:
+        stored: Stamp = await self._call("create", space, stamp)
+        return stored
+
+    async def stamp(self, space: str) -> Stamp | None:
+        stored: Stamp | None = await self._call("stamp", space)
+        return stored
+
+    async def insert(self, space: str, entries: Sequence[Entry]) -> None:
+        await self._call("insert", space, entries)
+
+    async def apply(self, space: str, entries: Sequence[Entry]) -> None:
+        await self._call("apply", space, entries)
+
+    async def delete(self, space: str, ids: Sequence[str]) -> None:
+        await self._call("delete", space, ids)
+
+    async def search(self, space: str, queries: Sequence[Query]) -> list[list[Hit]]:
+        hits: list[list[Hit]] = await self._call("search", space, queries)
+        return hits
+
+    async def get(self, space: str, ids: Sequence[str], whole: bool = False) -> dict[str, Entry]:
+        entries: dict[str, Entry] = await self._call("get", space, ids, whole)
+        return entries
+
+    async def scan(
+        self, space: str, labels: Sequence[str], limit: int, start: str | None, whole: bool = False
+    ) -> Page:
+        page: Page = await self._call("scan", space, labels, limit, start, whole)
+        return page
+
+    async def by_age(
+        self, space: str, labels: Sequence[str], limit: int, newest: bool
+    ) -> list[Entry]:
+        entries: list[Entry] = await self._call("by_age", space, labels, limit, newest)
+        return entries
+
+    async def count(self, space: str, labels: Sequence[str]) -> int:
+        count: int = await self._call("count", space, labels)
+        return count
+
+    async def flush(self, space: str) -> None:
+        await self._call("flush", space)
+
+    async def replace(self, space: str, source: str) -> None:
+        await self._call("replace", space, source)
+
+    async def drop(self, space: str) -> None:
+        await self._call("drop", space)
+
+    async def close(self) -> None:
+        """Others are still using the store: only `stop` closes it."""
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        with reaching("The store's process"):
+            return await self._owner.call.remote(method, *arguments)

@@ -1,0 +1,3 @@
+from seasoned_deploy.cli import main
+
+main()

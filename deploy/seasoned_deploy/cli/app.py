@@ -1,0 +1,66 @@
+"""The commands, and how their failures become a sentence and an exit status."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seasoned.errors import HaltError, InputError, SeasonedError, SpendCapError
+from seasoned_deploy.cli import demo, memory, report, run
+from seasoned_deploy.cli.output import BAD_INPUT, UNFINISHED, say
+
+app = typer.Typer(
+    name="seasoned",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(run.run)
+app.command()(demo.demo)
+app.command()(report.report)
+app.add_typer(memory.app, name="memory")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"seasoned {version('seasoned')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Run LLM agents over a stream of tasks, let them learn from it, and measure how much."""
+
+
+class _SayHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def run_app() -> None:
+    sys.path.append(str(Path.cwd()))  # For the user's own module:Class.
+    for package in ("seasoned", "seasoned_actors", "seasoned_deploy"):
+        logger = logging.getLogger(package)
+        logger.addHandler(_SayHandler(logging.WARNING))
+        logger.propagate = False
+    try:
+        app(prog_name="seasoned")
+    except SeasonedError as error:
+        say(str(error))
+        user_must_act = isinstance(error, InputError | HaltError)
+        sys.exit(
+            BAD_INPUT if user_must_act and not isinstance(error, SpendCapError) else UNFINISHED
+        )

@@ -1,0 +1,102 @@
+"""The flags that commands share. Each is named after the setting that it gives."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Flags = Mapping[str, Any]
+Command = Callable[..., None]
+
+
+def _flag(kind: type, metavar: str, help: str) -> Any:
+    return Annotated[kind | None, typer.Option(metavar=metavar, help=help, show_default=False)]
+
+
+STORAGE: Flags = {
+    "home": _flag(Path, "DIR", "Where embedded data lives. Default: .seasoned"),
+    "namespace": _flag(str, "NAME", "Namespaces share no memory. Default: default"),
+    "redis_url": _flag(str, "URL", "Keep the ledger in Redis instead of SQLite."),
+    "qdrant_url": _flag(str, "URL", "Keep experience on a Qdrant server."),
+}
+ENVIRONMENT: Flags = {
+    "env": _flag(str, "NAME", "answer (default), choice, sql or module:Class."),
+    "db": _flag(Path, "FILE", "The SQLite database for --env sql."),
+}
+METHOD: Flags = {
+    "memory": _flag(str, "NAME", "srdp (default), cases, nearest, none or module:Class."),
+    "agent": _flag(str, "NAME", "react (default) or module:Class."),
+    "feedback": _flag(str, "KIND", "What memory learns: correction (default) or outcome."),
+}
+FILES: Flags = {
+    "input_field": _flag(str, "F", "The column that holds the task. Default: input"),
+    "expected_field": _flag(str, "F", "The column that holds the answer. Default: expected"),
+    "eval": _flag(Path, "FILE", "Afterwards, score these with memory frozen, and with none."),
+}
+SAMPLING: Flags = {
+    "limit": _flag(int, "N", "Run only the first N tasks."),
+    "shuffle": Annotated[
+        bool | None, typer.Option(help="Shuffle the tasks, before the limit.", show_default=False)
+    ],
+    "seed": _flag(int, "N", "Seeds every random choice. Default: 0"),
+    "eval_limit": _flag(int, "N", "Evaluate only N tasks."),
+}
+MODELS: Flags = {
+    "model": _flag(str, "NAME", "The language model, for every role."),
+    "base_url": _flag(str, "URL", "An OpenAI-compatible server. Key: OPENAI_API_KEY"),
+}
+EMBEDDER: Flags = {
+    "embed_model": _flag(str, "NAME", "The embedder."),
+    "embed_base_url": _flag(str, "URL", "An OpenAI-compatible server for the embedder."),
+}
+CLUSTER: Flags = {
+    "concurrency": _flag(int, "N", "Episodes in flight. Default: 16"),
+    "ray_address": _flag(str, "ADDR", "Join this Ray cluster instead of starting one."),
+}
+SEARCHED_ENV = _flag(str, "NAME", "Search this environment. Default: that of the latest run")
+_EVERYWHERE: Flags = {
+    "config": _flag(Path, "FILE", "A TOML or YAML file of settings."),
+    "set": _flag(list[str], "KEY=VALUE", "Any setting, such as executor.model=NAME. Repeatable."),
+}
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write one JSON line per task.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the parsed tasks; start nothing.")]
+
+
+def with_settings(*groups: Flags, **defaults: object) -> Callable[[Command], Command]:
+    """Give a command these flags, and call it with the `settings` that they make.
+
+    A command that has a `config` parameter also gets the path of the settings file.
+    """
+    flags = {name: kind for group in (*groups, _EVERYWHERE) for name, kind in group.items()}
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+
+        @functools.wraps(command)
+        def invoke(**given: Any) -> None:
+            from seasoned.configuration import load_settings
+
+            values = {name: given.pop(name) for name in flags}
+            config, assignments = values.pop("config"), values.pop("set") or ()
+            if "config" in own:
+                given["config"] = config
+            command(settings=load_settings(values, assignments, config, defaults), **given)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [
+            *(own[name].replace(kind=keyword) for name in own if name not in ("settings", *flags)),
+            *(
+                inspect.Parameter(name, keyword, default=None, annotation=kind)
+                for name, kind in flags.items()
+            ),
+        ]
+        invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        invoke.__annotations__ = {each.name: each.annotation for each in parameters}
+        return invoke
+
+    return decorate

@@ -1,0 +1,156 @@
+"""`seasoned memory`"""
+
+import json as json_format
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from seasoned.errors import InputError
+from seasoned.records import Case, Episode, Lesson
+from seasoned.settings import Settings
+from seasoned_deploy.cli import flags, interrupts
+
+_CLIP = 100
+
+app = typer.Typer(no_args_is_help=True, help="Look at what a namespace has learned.")
+
+Stored = Episode | Case | Lesson
+Count = Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100_000, help="At most N.")]
+
+
+class Kind(StrEnum):
+    case = "case"
+    lesson = "lesson"
+    episode = "episode"
+
+
+@app.command("list")
+@flags.with_settings(flags.STORAGE)
+def list_(
+    settings: Settings,
+    kind: Annotated[Kind | None, typer.Option(help="Default: lessons, then cases.")] = None,
+    limit: Count = 20,
+    json: flags.Json = False,
+) -> None:
+    """List the newest cases and lessons, or episodes."""
+    from seasoned_deploy.storage import open_storage
+
+    async def newest() -> list[Stored]:
+        kinds = [kind] if kind else [Kind.lesson, Kind.case]
+        async with open_storage(settings) as (_, experience):
+            return [item for each in kinds for item in await experience.newest(each.value, limit)]
+
+    _print_all([(record, None) for record in interrupts.run(newest())[:limit]], json)
+
+
+@app.command()
+@flags.with_settings(flags.STORAGE)
+def show(
+    settings: Settings, id: Annotated[str, typer.Argument(metavar="ID")], json: flags.Json = False
+) -> None:
+    """Print one case, lesson or episode, whole."""
+    import yaml
+
+    from seasoned_deploy.display import plain
+    from seasoned_deploy.storage import open_storage
+
+    async def find() -> Stored:
+        async with open_storage(settings) as (_, experience):
+            found = await experience.items([id]) or await experience.episodes([id])
+        if id not in found:
+            raise InputError(
+                f"Namespace {settings.namespace!r} has no case, lesson or episode {id!r}."
+            )
+        return found[id]
+
+    fields = _fields(interrupts.run(find()))
+    if json:
+        print(json_format.dumps(fields))
+    else:
+        print(plain(yaml.safe_dump(fields, allow_unicode=True, sort_keys=False, width=100)), end="")
+
+
+@app.command()
+@flags.with_settings(flags.STORAGE, flags.EMBEDDER, {"env": flags.SEARCHED_ENV})
+def search(
+    settings: Settings,
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    limit: Count = 10,
+    json: flags.Json = False,
+) -> None:
+    """Find the cases and lessons nearest to a text."""
+    from seasoned.experience import Near
+    from seasoned.lanes import MANIFEST, Manifest
+    from seasoned_deploy.storage import open_storage
+
+    async def nearest() -> list[Near[Stored]]:
+        async with open_storage(settings) as (ledger, experience):
+            await experience.open()
+            last_run = (await ledger.documents(settings.namespace, [MANIFEST])).get(MANIFEST)
+            if last_run and "env" not in settings.model_fields_set:
+                experience.env = Manifest.model_validate_json(last_run).profile["env"]
+            found = await experience.near(text, cases=limit, lessons=limit)
+            return [*found.lessons, *found.cases]
+
+    hits = sorted(interrupts.run(nearest()), key=lambda hit: -hit.similarity)[:limit]
+    _print_all([(hit.record, hit.similarity) for hit in hits], json)
+
+
+@app.command()
+@flags.with_settings(flags.STORAGE, flags.EMBEDDER)
+def reindex(settings: Settings, json: flags.Json = False) -> None:
+    """Embed everything in the namespace again, with the embedder that the flags name."""
+    from seasoned.reindex import reindex as embed_again
+    from seasoned_deploy.storage import open_storage
+
+    async def move() -> int:
+        async with open_storage(settings) as (_, experience):
+            return await embed_again(experience.store, experience.embedder, settings.namespace)
+
+    count = interrupts.run(move())
+    if json:
+        print(json_format.dumps({"reindexed": count, "embedder": settings.embed_model}))
+    else:
+        print(f"Reindexed {count:,} entries of {settings.namespace!r} with {settings.embed_model}.")
+
+
+def _fields(record: Stored) -> dict[str, Any]:
+    return {"kind": _kind(record)} | record.model_dump(mode="json")
+
+
+def _kind(record: Stored) -> str:
+    return "episode" if isinstance(record, Episode) else record.kind
+
+
+def _print_all(found: Sequence[tuple[Stored, float | None]], as_json: bool) -> None:
+    from seasoned_deploy.display import plain
+
+    if as_json:
+        items = [
+            _fields(record) | ({} if similarity is None else {"similarity": similarity})
+            for record, similarity in found
+        ]
+        print(json_format.dumps({"items": items}))
+        return
+    if not found:
+        print("Nothing found.")
+    for record, similarity in found:
+        detail, asked, answered = _gist(record)
+        nearness = "" if similarity is None else f", similarity {similarity:.2f}"
+        print(plain(f"{record.id}  {_kind(record)}, {detail}{nearness}"))
+        for text in (asked, answered):
+            line = " ".join(text.split())
+            print(f"    {plain(line[:_CLIP])}{'...' if len(line) > _CLIP else ''}")
+
+
+def _gist(record: Stored) -> tuple[str, str, str]:
+    match record:
+        case Case():
+            return record.source, record.input, record.answer
+        case Lesson():
+            return f"used {record.uses} times", record.scenario, record.content
+        case Episode():
+            score = "unscored" if record.reward is None else f"reward {record.reward:g}"
+            return score, record.input, record.output

@@ -1,0 +1,29 @@
+"""`seasoned report`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seasoned.settings import Settings
+from seasoned_deploy.cli import flags, interrupts, output
+
+if TYPE_CHECKING:
+    from seasoned.report.summary import Summary
+
+
+@flags.with_settings(flags.STORAGE)
+def report(
+    settings: Settings, config: Path | None, out: flags.Out = None, json: flags.Json = False
+) -> None:
+    """Summarise the namespace's latest run, and write its HTML report again."""
+    output.print_summary(interrupts.run(_report(settings, config, out)), json)
+
+
+async def _report(settings: Settings, config: Path | None, out: Path | None) -> "Summary":
+    from seasoned.report.summary import read_manifest
+    from seasoned_deploy.storage import open_storage
+
+    async with open_storage(settings) as (ledger, experience):
+        manifest = await read_manifest(ledger, settings.namespace)
+        held_out = manifest.evaluation and Path(manifest.evaluation.file)
+        output.check_out(out, settings, [config, Path(manifest.file), held_out])
+        return await output.write_results(settings, ledger, experience, out)

@@ -1,0 +1,102 @@
+"""`seasoned run`"""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seasoned.errors import HaltError, SeasonedError
+from seasoned.settings import Settings
+from seasoned_deploy.cli import flags, interrupts, output
+
+if TYPE_CHECKING:
+    from seasoned.report.summary import Summary
+    from seasoned.taskfile import Workload
+
+Tasks = Annotated[
+    str,
+    typer.Argument(
+        metavar="TASKS", help="JSON Lines (also gzipped), a JSON array, CSV, TSV, or - for stdin."
+    ),
+]
+
+
+@flags.with_settings(
+    flags.ENVIRONMENT,
+    flags.METHOD,
+    flags.FILES,
+    flags.SAMPLING,
+    flags.MODELS,
+    flags.EMBEDDER,
+    flags.CLUSTER,
+    flags.STORAGE,
+)
+def run(
+    settings: Settings,
+    config: Path | None,
+    tasks: Tasks,
+    out: flags.Out = None,
+    dry_run: flags.DryRun = False,
+    json: flags.Json = False,
+) -> None:
+    """Run a stream of tasks, learn from it, and report. Run it again to resume."""
+    workload = read_workload(tasks, settings)
+    output.check_out(out, settings, [Path("/dev/stdin" if tasks == "-" else tasks), config])
+    if dry_run:
+        print_tasks(workload)
+    else:
+        run_workload(workload, tasks, out, json)
+
+
+def read_workload(source: str, settings: Settings) -> "Workload":
+    from seasoned.taskfile import load_workload
+
+    with redirect_stdout(sys.stderr):  # The user's own environment may print.
+        return load_workload(source, settings)
+
+
+def print_tasks(workload: "Workload") -> None:
+    for task in workload.tasks:
+        print(json.dumps({"id": task.id, "input": task.input, "expected": task.expected}))
+
+
+def run_workload(
+    workload: "Workload", source: str, out: Path | None, as_json: bool, generated: bool = False
+) -> None:
+    from seasoned import plugins
+
+    with redirect_stdout(sys.stderr):
+        plugins.make_agent(workload.settings)
+        plugins.make_memory(workload.settings)
+        summary, halt = interrupts.run(_stream(workload, source, out, generated))
+    output.print_summary(summary, as_json)
+    if halt:
+        raise halt
+    output.exit_by(summary)
+
+
+async def _stream(
+    workload: "Workload", source: str, out: Path | None, generated: bool
+) -> tuple["Summary", HaltError | None]:
+    from seasoned.stream import Stream
+    from seasoned_deploy.display import ProgressDisplay
+    from seasoned_deploy.session import experience_of, open_session
+
+    async with open_session(workload.settings) as session:
+        workload = await session.prepare(workload)
+        settings, ledger = workload.settings, session.ledger
+        experience = experience_of(await session.parts(settings))
+        halt = None
+        try:
+            with ProgressDisplay() as display:
+                stream = Stream(settings, ledger, experience, await session.crew(), display)
+                await stream.run(workload, source, generated)
+        except HaltError as error:
+            halt = error
+        try:
+            return await output.write_results(settings, ledger, experience, out), halt
+        except SeasonedError as error:
+            raise halt or error from None

@@ -1,0 +1,63 @@
+"""What a session has running on the cluster: the store's owner, the models and the crew."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from seasoned.errors import SeasonedError
+from seasoned.ledger.base import Ledger
+from seasoned.settings import Settings
+from seasoned_actors.connections import ROLES
+from seasoned_actors.crew import STOP_SECONDS, RayCrew
+from seasoned_actors.recipe import Recipe
+from seasoned_actors.store_owner import OwnedStore
+from seasoned_deploy.home import store_folder
+
+if TYPE_CHECKING:
+    from seasoned_deploy.serving import ModelServer
+
+
+class Deployment:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings = settings
+        self._store = settings.qdrant_url or OwnedStore.start(store_folder(settings).absolute())
+        self._server: ModelServer | None = None
+        self.crew = RayCrew(settings, ledger, self.recipe)
+
+    def server(self) -> "ModelServer":
+        from seasoned_deploy.serving import ModelServer  # Models at URLs need none of Serve.
+
+        self._server = self._server or ModelServer(self._settings.home.absolute())
+        return self._server
+
+    async def recipe(self, settings: Settings) -> Recipe:
+        served = {
+            role: await self.server().model(settings, role)
+            for role in ROLES
+            if not settings.endpoint(role).base_url
+        }
+        # An actor on the user's own cluster starts in another folder.
+        located = {
+            "home": self._settings.home.absolute(),
+            "db": settings.db and settings.db.absolute(),
+            "redis_url": self._settings.redis_url,
+        }
+        return Recipe(settings.model_copy(update=located), self._store, served, _environ(settings))
+
+    async def close(self) -> None:
+        self.crew.close()
+        # Every write is in the store's log already, so an owner that has died loses nothing.
+        with suppress(SeasonedError, TimeoutError):
+            if isinstance(self._store, OwnedStore):
+                await asyncio.wait_for(self._store.stop(), STOP_SECONDS)
+        if self._server and self._settings.ray_address:
+            await self._server.withdraw()
+
+
+def _environ(settings: Settings) -> dict[str, str]:
+    names = {settings.endpoint(role).api_key_env for role in ROLES}
+    names |= {settings.embed_api_key_env, "QDRANT_API_KEY"}
+    if not settings.ray_address:
+        names.add("HOME")  # Only Ray's own processes need the one that they were started with.
+    return {name: os.environ[name] for name in names if name in os.environ}

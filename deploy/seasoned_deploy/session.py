@@ -1,0 +1,112 @@
+"""Everything that a command needs to run streams, on one cluster.
+
+    async with open_session(settings) as session:
+        workload = await session.prepare(workload)
+        parts = await session.parts(workload.settings)  # ledger, store, embedder and models
+        crew = await session.crew()
+
+The settings given to `open_session` decide the home, the ledger, the store and the cluster. Later
+ones may differ in anything else, and share actors and weights. Ray starts when it is first needed,
+after every check that can be made without it.
+"""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from seasoned.experience import Experience, stamp_of
+from seasoned.lanes import Crew
+from seasoned.ledger.base import Ledger
+from seasoned.ledger.connect import open_ledger
+from seasoned.parts import Parts
+from seasoned.records import Role
+from seasoned.settings import CPU_MODEL, Settings
+from seasoned.stream import check_workload
+from seasoned.taskfile import Workload
+from seasoned_actors.connections import ROLES, Embedders, remote_model
+from seasoned_deploy.cluster import open_cluster
+from seasoned_deploy.home import claim_home
+
+if TYPE_CHECKING:
+    from seasoned_deploy.deployment import Deployment
+
+
+class Session:
+    def __init__(self, settings: Settings, ledger: Ledger, stack: AsyncExitStack) -> None:
+        self.ledger = ledger
+        self._settings = settings
+        self._stack = stack
+        self._embedders = Embedders()
+        self._deployment: Deployment | None = None
+        self._starting = asyncio.Lock()
+        stack.push_async_callback(self._embedders.close)
+
+    async def prepare(self, workload: Workload) -> Workload:
+        """Check all that can fail before a task runs, and fill in the executor's name."""
+        workload = replace(workload, settings=await self._name_models(workload.settings))
+        await check_workload(self.ledger, workload)
+        await stamp_of(self._embedders.get(workload.settings))
+        (await self._deployed()).crew.warm(workload.settings)
+        parts = await self.parts(workload.settings)
+        await experience_of(parts).open()
+        await parts.models["executor"].context_window()
+        return workload
+
+    async def parts(self, settings: Settings) -> Parts:
+        """For use in this process, until the session ends."""
+        recipe = await (await self._deployed()).recipe(settings)
+        parts = await self._stack.enter_async_context(recipe.parts(self._embedders, {}))
+        return replace(parts, settings=settings)
+
+    async def crew(self) -> Crew:
+        return (await self._deployed()).crew
+
+    async def _name_models(self, settings: Settings) -> Settings:
+        may_have_gpu = settings.device != "cpu" and (
+            self._settings.ray_address or shutil.which("nvidia-smi")
+        )
+        for role in ROLES:
+            endpoint = settings.endpoint(role)
+            if not (endpoint.model or endpoint.base_url or may_have_gpu):
+                settings = _named(settings, role, CPU_MODEL)
+        executor = settings.endpoint("executor")
+        if executor.base_url:
+            model = remote_model(settings, "executor")
+            self._stack.push_async_callback(model.close)
+            await model.context_window()
+            return _named(settings, "executor", await model.name())
+        if executor.model:
+            return settings
+        server = (await self._deployed()).server()
+        return _named(settings, "executor", await server.default_name(settings, "executor"))
+
+    async def _deployed(self) -> "Deployment":
+        async with self._starting:
+            if self._deployment is None:
+                await self._stack.enter_async_context(open_cluster(self._settings))
+                from seasoned_deploy.deployment import Deployment
+
+                self._deployment = Deployment(self._settings, self.ledger)
+                self._stack.push_async_callback(self._deployment.close)
+        return self._deployment
+
+
+@asynccontextmanager
+async def open_session(settings: Settings) -> AsyncIterator[Session]:
+    async with AsyncExitStack() as stack:
+        stack.enter_context(claim_home(settings.home))
+        ledger = open_ledger(settings)
+        stack.push_async_callback(ledger.close)
+        yield Session(settings, ledger, stack)
+
+
+def experience_of(parts: Parts) -> Experience:
+    return Experience(parts.store, parts.embedder, parts.settings.namespace, parts.settings.env)
+
+
+def _named(settings: Settings, role: Role, model: str) -> Settings:
+    endpoint = getattr(settings, role).model_copy(update={"model": model})
+    return settings.model_copy(update={role: endpoint})
