@@ -194,10 +194,9 @@ def _memory(summary: Summary) -> str:
 
 
 def _used(summary: Summary) -> str:
-    text = counted(summary.llm_calls, "model call")
-    if summary.eval:
-        text += f" and {summary.eval.llm_calls:,} to evaluate"
-    text += (
-        f", {counted(total(summary.usage).tokens, 'token')}, {wording.duration(summary.seconds)}"
+    usage = total(summary.usage)
+    text = (
+        f"{counted(usage.calls, 'model call')}, {counted(usage.tokens, 'token')}, "
+        f"{wording.duration(summary.seconds)}"
     )
     return text if summary.cost is None else f"{text}, cost {wording.money(summary.cost)}"

@@ -53,6 +53,7 @@ async def write_report(
     results = await RunResults.read(ledger, experience.namespace, manifest)
     summary = await summarise_results(ledger, experience, manifest, results)
     state = await method_state(ledger, experience.namespace, manifest)
+    state.pop("coverage_radius", None)  # It has a place of its own.
     arms = _arms(experience.namespace, manifest, results)
     style, script = asset("charts.css") + asset("report.css"), asset("filter.js")
     page = render(

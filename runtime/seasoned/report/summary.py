@@ -15,7 +15,7 @@ from seasoned.errors import InputError
 from seasoned.experience import Experience
 from seasoned.lanes import ADMISSION, MANIFEST, METHOD, Admission, Manifest, MethodProgress
 from seasoned.ledger.base import Ledger
-from seasoned.models.metering import combine, since, total
+from seasoned.models.metering import Tally, combine, since, total
 from seasoned.records import Record, Result, Role, Usage
 from seasoned.stats.intervals import Interval, paired_means, paired_rates, wilson
 
@@ -31,7 +31,7 @@ class MemorySize(Record):
     lessons: int
     version: int
     coverage_radius: float | None
-    """The cosine distance within which 95% of recent tasks have a case."""
+    """The cosine distance within which most recent tasks have a case."""
 
 
 class HeldOut(Record):
@@ -72,9 +72,9 @@ class Summary(Record):
     unreadable_replies: int
     """Calls, in any role, whose reply did not have the requested shape."""
     llm_calls: int
-    """For the stream and for learning from it. Those of the evaluation are under `eval`."""
+    """Behind the stream's results, and to learn from them. The evaluation's are under `eval`."""
     usage: dict[Role, Usage]
-    """Calls and tokens of the whole run, evaluation included."""
+    """Calls and tokens of the whole run, with its evaluations and executions that were lost."""
     cost: float | None
     """Of the whole run. None where no prices were given."""
     seconds: float
@@ -167,8 +167,7 @@ async def summarise_results(
         first_attempt_success_rate=sum(firsts) / len(firsts) if firsts else None,
         empty_replies=sum(result.stop == "empty" for result in stream),
         unreadable_replies=total(usage).unreadable,
-        # A worker that is killed can have committed calls that it never charged.
-        llm_calls=max(total(usage).calls - (held_out.llm_calls if held_out else 0), 0),
+        llm_calls=_stream_calls(usage, results),
         usage=usage,
         cost=cost_of(usage, manifest),
         seconds=manifest.seconds,
@@ -223,6 +222,19 @@ def _success_rate(results: Iterable[Result]) -> Interval | None:
     return wilson(sum(successes), len(successes)) if successes else None
 
 
+def _usage_of(*arms: Mapping[str, Result]) -> Tally:
+    return combine(*(result.usage for arm in arms for result in arm.values()))
+
+
+def _stream_calls(usage: Tally, results: RunResults) -> int:
+    """The run's total will not do, as it also holds evaluations that were since replaced."""
+    in_tasks = _usage_of(results.stream, results.with_memory, results.baseline)
+    learning = sum(
+        max(rest.calls, 0) for role, rest in since(usage, in_tasks).items() if role != "executor"
+    )
+    return total(_usage_of(results.stream)).calls + learning
+
+
 def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
     if manifest.evaluation is None:
         return None
@@ -230,7 +242,7 @@ def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
     pairs = results.pairs()
     outcomes = Counter((a.status, b.status) for a, b in pairs)
     rate, baseline_rate = _success_rate(ours.values()), _success_rate(baseline.values())
-    usage = combine(*(result.usage for arm in (ours, baseline) for result in arm.values()))
+    usage = _usage_of(ours, baseline)
     rewards = [a.reward or 0.0 for a, _ in pairs], [b.reward or 0.0 for _, b in pairs]
     return HeldOut(
         tasks=len(manifest.evaluation.task_ids),

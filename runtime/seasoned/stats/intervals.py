@@ -33,7 +33,8 @@ def wilson(successes: int, trials: int, confidence: float = 0.95) -> Interval:
 def paired_rates(gained: int, lost: int, pairs: int, confidence: float = 0.95) -> Interval:
     """The difference between two success rates on the same tasks (Tango, 1998).
 
-    `gained` tasks succeeded only in the first arm, and `lost` ones only in the second.
+    `gained` tasks succeeded only in the first arm, and `lost` ones only in the second. McNemar's
+    continuity correction, one task, keeps up the coverage for few tasks and near the ends.
     """
     if min(gained, lost) < 0 or gained + lost > pairs:
         raise ValueError(f"{pairs} pairs cannot hold {gained} gained and {lost} lost")
@@ -58,28 +59,30 @@ def _mean_difference(counts: Mapping[float, int], confidence: float) -> Interval
         raise ValueError("a difference needs at least one pair")
     mean = sum(value * count for value, count in counts.items()) / pairs
     critical = _quantile(confidence) ** 2 / pairs
+    slack = 1 / pairs
     mirrored = {-value: count for value, count in counts.items()}
     return Interval(
         estimate=mean,
-        low=_lower_limit(counts, mean, critical),
-        high=-_lower_limit(mirrored, -mean, critical),
+        low=_lower_limit(counts, mean, critical, slack),
+        high=-_lower_limit(mirrored, -mean, critical, slack),
     )
 
 
-def _lower_limit(counts: Mapping[float, int], mean: float, critical: float) -> float:
+def _lower_limit(counts: Mapping[float, int], mean: float, critical: float, slack: float) -> float:
     """The least true mean m that the score test accepts, for differences x in [-1, 1].
 
-    The test rejects when (mean - m)^2 / variance exceeds `critical`, taking the variance from the
-    likeliest distribution on [-1, 1] whose mean is m. That distribution weights each x by
-    1 / (1 + t (x - m)), for the tilt t <= 1 / (1 + m) that maximises sum log(1 + t (x - m)), and
-    its variance is (mean - m) / t. So the test rejects when the best tilt exceeds
-    critical / (mean - m), which is when that concave sum still rises there.
+    With gap = mean - m, the test rejects when (gap - slack)^2 / variance exceeds `critical`, taking
+    the variance from the likeliest distribution on [-1, 1] whose mean is m. That distribution
+    weights each x by 1 / (1 + t (x - m)), for the tilt t <= 1 / (1 + m) that maximises
+    sum log(1 + t (x - m)), and its variance is gap / t. So the test rejects when the best tilt
+    exceeds critical gap / (gap - slack)^2, which is when that concave sum still rises there.
     """
 
     def rejects(m: float) -> bool:
-        if critical * (1 + m) >= mean - m:
+        gap = mean - m
+        if gap <= slack or critical * gap * (1 + m) >= (gap - slack) ** 2:
             return False
-        tilt = critical / (mean - m)
+        tilt = critical * gap / (gap - slack) ** 2
         return sum(count * (x - m) / (1 + tilt * (x - m)) for x, count in counts.items()) > 0
 
     low, high = -1.0, mean

@@ -1,0 +1,94 @@
+"""Records a run in a real ledger and store, the way that workers and the consolidator do."""
+
+from seasoned.lanes import METHOD, Evaluation, Manifest, MethodProgress
+from seasoned.ledger.base import Commit
+from seasoned.records import Episode, Message, Read, Result, Task, Usage
+
+NAMESPACE, WITH_MEMORY, BASELINE = "shop", "shop-memory", "shop-baseline"
+CALL = {"executor": Usage(calls=1, prompt_tokens=100, completion_tokens=10)}
+
+
+class Recording:
+    def __init__(self, ledger, experience):
+        self.ledger = ledger
+        self.experience = experience
+        self.ids = {NAMESPACE: [], WITH_MEMORY: [], BASELINE: []}
+
+    async def task(self, lane, *rewards, input=None, learned=True, read=None, **fields):
+        """A task that was attempted once for each reward."""
+        claim = await self._claim(lane, input)
+        task = claim.task
+        fields = {"output": f"answer {task.id} in {lane}", "stop": "answered", **fields}
+        conversation = (
+            Message(role="user", content=task.input),
+            Message(role="assistant", content=fields["output"]),
+        )
+        episodes = [
+            Episode(
+                **{"messages": conversation, **fields},
+                id=f"{task.id}-{attempt}",
+                task_id=task.id,
+                input=task.input,
+                env="answer",
+                attempt=attempt,
+                created=0,
+                seconds=1.5,
+                model="scripted",
+                reads=(Read(turn=0, state=task.input, version=1, **(read or {})),),
+                reward=reward,
+                succeeded=reward == 1,
+                usage=CALL,
+            )
+            for attempt, reward in enumerate(rewards)
+        ]
+        usage = {"executor": sum((CALL["executor"] for _ in rewards), Usage())}
+        result = Result(
+            id=task.id,
+            input=task.input,
+            status={None: "unscored", 1: "succeeded"}.get(rewards[-1], "failed"),
+            output=fields["output"],
+            reward=rewards[-1],
+            first_reward=rewards[0],
+            stop=fields["stop"],
+            shown=episodes[-1].shown,
+            episodes=tuple(episode.id for episode in episodes),
+            usage=usage,
+        )
+        [position] = await self.ledger.commit(lane, [Commit(claim, result, episodes)])
+        await self.ledger.charge(NAMESPACE, usage)
+        if lane == NAMESPACE and learned:
+            await self.experience.insert([(position, episode) for episode in episodes])
+
+    async def error(self, lane, cause="The model server is down."):
+        await self.ledger.fail(lane, await self._claim(lane, None), cause, 0)
+
+    async def pair(self, with_memory, baseline):
+        for lane, reward in ((WITH_MEMORY, with_memory), (BASELINE, baseline)):
+            await (self.error(lane) if reward == "error" else self.task(lane, reward))
+
+    async def publish(self, states):
+        body = MethodProgress(states=states).model_dump_json()
+        await self.ledger.put_document(NAMESPACE, METHOD, body)
+
+    def manifest(self, **fields):
+        evaluation = Evaluation(
+            file="heldout.jsonl",
+            task_ids=self.ids[WITH_MEMORY],
+            memory_lane=WITH_MEMORY,
+            baseline_lane=BASELINE,
+        )
+        usual = {
+            "file": "stream.jsonl",
+            "task_ids": self.ids[NAMESPACE],
+            "profile": {"env": "answer", "memory": "srdp"},
+            "success_threshold": 1,
+            "evaluation": evaluation if evaluation.task_ids else None,
+        }
+        return Manifest(**usual | fields)
+
+    async def _claim(self, lane, input):
+        id = f"t{len(self.ids[lane])}"
+        self.ids[lane].append(id)
+        await self.ledger.submit(lane, [Task(id=id, input=input or f"question {id}")])
+        [claim] = await self.ledger.claim(lane, 1, 60)
+        return claim
