@@ -1,7 +1,7 @@
 -- One lane, as every call sees it. The files of this folder are joined into one script.
 --
 -- Lua's tostring and cjson.encode keep 14 digits of a number, too few for a token. So numbers are
--- stored with cmsgpack or handed to redis.call, and records stay JSON text that is never parsed here.
+-- stored with cmsgpack or handed to redis.call, and records stay JSON text that is not parsed.
 
 local state_key = KEYS[1]  -- the running totals
 local rows = KEYS[2]       -- hash: id to status, place, token and counts

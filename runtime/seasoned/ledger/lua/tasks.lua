@@ -80,9 +80,9 @@ function calls.submit(tasks)
   if #new > 0 and redis.call('XLEN', journal) >= limits.journal then return nil, 'journal_full' end
   for index, task in ipairs(new) do
     write('HSET', bodies, task.id, task.body)
-    enqueue(task.id, {
-      fingerprint = task.fingerprint, place = next_serial(), deliveries = 0, failures = 0, lapses = 0,
-    })
+    local row = { deliveries = 0, failures = 0, lapses = 0 }
+    row.fingerprint, row.place = task.fingerprint, next_serial()
+    enqueue(task.id, row)
     ids[index] = task.id
   end
   return ids
@@ -115,7 +115,8 @@ function calls.claim(limit, seconds, lapsed)
       row.token, row.deliveries = next_serial(), row.deliveries + 1
       save(id, row, 'running')
       schedule(id, row, seconds)
-      table.insert(claims, { redis.call('HGET', bodies, id), row.token, row.deliveries, row.lapses })
+      local body = redis.call('HGET', bodies, id)
+      table.insert(claims, { body, row.token, row.deliveries, row.lapses })
     end
   end
   return claims
