@@ -70,6 +70,7 @@ class Chat:
     """Only the chat template can write a control token.
 
     Wherever a message spells one out, a mark is put inside it while the template is rendered.
+    transformers' `sanitize_control_tokens` skips keys and cannot return text to be measured first.
     """
 
     def __init__(self, name: str, tokenizer: PreTrainedTokenizerFast) -> None:

@@ -28,6 +28,8 @@ class Counts:
     """Tokens that went through the model."""
     reused: int = 0
     """Tokens that were found in the cache."""
+    guessed: int = 0
+    """Tokens that were guessed right, and so needed no step of their own."""
 
 
 @dataclass
@@ -56,10 +58,9 @@ class _Running:
 
 
 class Engine:
-    def __init__(self, network: Network, *, guessing: bool = True) -> None:
+    def __init__(self, network: Network) -> None:
         self.counts = Counts()
         self._network = network
-        self._guessing = guessing
         self._pool = BlockPool(network.blocks)
         self._inbox: SimpleQueue[_Job | None] = SimpleQueue()
         self._waiting: deque[_Job] = deque()
@@ -97,11 +98,12 @@ class Engine:
     def _plan(self) -> list[tuple[_Running, Feed]]:
         plan: list[tuple[_Running, Feed]] = []
         budget = STEP_TOKENS
-        # Only the newest can be left with part of its prompt, as nothing starts on an empty budget.
         while len(plan) < len(self._running) or (budget > 0 and self._start_next()):
             running = self._running[len(plan)]
             feed = self._feed(running, max(budget, SHORT_SPAN))
-            if len(feed.tokens) > SHORT_SPAN:
+            if not feed.logits:
+                budget = 0  # The next request waits, so as to reuse the rest of this prompt.
+            elif len(feed.tokens) > SHORT_SPAN:
                 budget -= len(feed.tokens)
             plan.append((running, feed))
         return plan
@@ -129,7 +131,7 @@ class Engine:
         tokens = generation.tokens[start : start + budget]
         known = start + len(tokens)
         caught_up = known == len(generation.tokens)
-        guess = generation.guess() if self._guessing and caught_up and len(tokens) == 1 else []
+        guess = generation.guess() if caught_up and len(tokens) == 1 else []
         new_blocks = self._pool.grow(table, known + len(guess))
         # Shared before they are computed, so that requests in this same step reuse them.
         self._pool.share(table, generation.tokens, known)
@@ -151,9 +153,12 @@ class Engine:
                 continue
             guess = feed.tokens[len(feed.tokens) - feed.logits + 1 :]
             try:
-                running.computed -= len(guess) - running.job.generation.advance(rows.numpy(), guess)
+                held = running.job.generation.advance(rows.numpy(), guess)
             except Exception as error:
                 running.job.settle(error)
+                continue
+            running.computed -= len(guess) - held
+            self.counts.guessed += held
             if running.job.generation.done:
                 running.job.settle()
 
