@@ -6,16 +6,31 @@ from qdrant_client import AsyncQdrantClient
 
 from seasoned.store.edge import EdgeStore
 from seasoned.store.server import ServerStore
+from tests.support.qdrant_server import QdrantServer, Spec
 
 SERVER_URL = os.environ.get("SEASONED_TEST_QDRANT_URL")
 
 
-@pytest.fixture(params=["edge", "local", *(["server"] if SERVER_URL else [])])
+@pytest.fixture(scope="session")
+def spec(specs_dir):
+    return Spec(specs_dir / "qdrant-openapi.json.gz")
+
+
+@pytest.fixture
+def qdrant(spec):
+    with QdrantServer(spec) as server:
+        yield server
+    assert server.violations == []
+
+
+@pytest.fixture(params=["edge", "local", "http", *(["server"] if SERVER_URL else [])])
 async def store(request, tmp_path):
     if request.param == "edge":
         store = EdgeStore(tmp_path)
     elif request.param == "local":
         store = ServerStore(AsyncQdrantClient(":memory:"))
+    elif request.param == "http":
+        store = ServerStore.connect(request.getfixturevalue("qdrant").url)
     else:
         store = ServerStore.connect(SERVER_URL)
     yield store

@@ -135,9 +135,10 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (defaults | headers).items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
-    do_GET = do_POST
+    do_GET = do_HEAD = do_POST
 
     def log_message(self, *arguments):
         pass

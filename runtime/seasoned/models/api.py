@@ -16,7 +16,8 @@ from tenacity import (
     RetryCallState,
     retry_if_exception,
     stop_after_attempt,
-    wait_exponential_jitter,
+    wait_exponential,
+    wait_random,
 )
 
 from seasoned.errors import ContextOverflowError, HaltError, OutageError
@@ -28,7 +29,7 @@ LONGEST_WAIT = 120.0
 """A call that is told to wait longer than this many seconds fails instead."""
 CONNECT_TIMEOUT = 10.0
 
-_BACK_OFF = wait_exponential_jitter(0.5, max=30, jitter=0.5)
+_BACK_OFF = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5)
 # Few servers give this failure a code, and each words it in its own way.
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|maximum model length|(prompt|input) is too (long|large)"

@@ -6,22 +6,18 @@ left to the server, since only it sees every writer.
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count, groupby
 from typing import Self
 
 from qdrant_client import AsyncQdrantClient, models
-from qdrant_client.common.client_exceptions import QdrantException
-from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
-from seasoned.errors import HaltError, InputError, OutageError, SeasonedError
+from seasoned.errors import HaltError, InputError, OutageError
 from seasoned.records import digest
 from seasoned.store import points
 from seasoned.store.base import Entry, Hit, Page, Query, Stamp
-from seasoned.text import clip
-
-KEY_VARIABLE = "QDRANT_API_KEY"
+from seasoned.store.server_errors import KEY_VARIABLE, ExistsError, MissingError, guard
 
 _TIMEOUT = 60
 # A request holds 32 MB, and JSON may spend six bytes on one character.
@@ -36,14 +32,6 @@ _INDEXES: dict[str, models.KeywordIndexParams | models.IntegerIndexParams] = {
         models.IntegerIndexParams(type=models.IntegerIndexType.INTEGER, lookup=False, range=True),
     ),
 }
-
-
-class _MissingError(OutageError):
-    """There is no such collection."""
-
-
-class _ExistsError(OutageError):
-    """There is such a collection already."""
 
 
 class ServerStore:
@@ -62,7 +50,7 @@ class ServerStore:
 
     async def create(self, space: str, stamp: Stamp) -> Stamp:
         alias = _alias(space)
-        with _guard():
+        with guard():
             aliases = await self._aliases()
             if alias not in aliases:
                 collection = _free_name(alias, aliases)
@@ -71,7 +59,7 @@ class ServerStore:
             return await self._stamp(alias)
 
     async def stamp(self, space: str) -> Stamp | None:
-        with suppress(_MissingError), _guard():
+        with suppress(MissingError), guard():
             return await self._stamp(_alias(space))
         return None
 
@@ -92,7 +80,7 @@ class ServerStore:
     async def delete(self, space: str, ids: Sequence[str]) -> None:
         if ids:
             chosen = models.PointIdsList(points=[*map(points.point_id, ids)])
-            with suppress(_MissingError), _guard():
+            with suppress(MissingError), guard():
                 await self._client.delete(_alias(space), chosen, wait=True, ordering=_ORDERING)
 
     async def search(self, space: str, queries: Sequence[Query]) -> list[list[Hit]]:
@@ -107,14 +95,14 @@ class ServerStore:
             if query.limit
         ]
         if requests:
-            with suppress(_MissingError), _guard():
+            with suppress(MissingError), guard():
                 found = iter(await self._client.query_batch_points(_alias(space), requests))
                 return [_hits(next(found).points) if query.limit else [] for query in queries]
         return [[] for _ in queries]
 
     async def get(self, space: str, ids: Sequence[str], whole: bool = False) -> dict[str, Entry]:
         if ids:
-            with suppress(_MissingError), _guard():
+            with suppress(MissingError), guard():
                 records = await self._client.retrieve(
                     _alias(space), [*map(points.point_id, ids)], whole or points.SMALL_FIELDS, whole
                 )
@@ -124,7 +112,7 @@ class ServerStore:
     async def scan(
         self, space: str, labels: Sequence[str], limit: int, start: str | None, whole: bool = False
     ) -> Page:
-        with suppress(_MissingError), _guard():
+        with suppress(MissingError), guard():
             records, following = await self._client.scroll(
                 _alias(space),
                 _filter(labels),
@@ -142,7 +130,7 @@ class ServerStore:
         direction = models.Direction.DESC if newest else models.Direction.ASC
         order = models.OrderBy(key="born", direction=direction)
         if limit:
-            with suppress(_MissingError), _guard():
+            with suppress(MissingError), guard():
                 records, _ = await self._client.scroll(
                     _alias(space), _filter(labels), limit, order, with_payload=points.SMALL_FIELDS
                 )
@@ -150,7 +138,7 @@ class ServerStore:
         return []
 
     async def count(self, space: str, labels: Sequence[str]) -> int:
-        with suppress(_MissingError), _guard():
+        with suppress(MissingError), guard():
             return (await self._client.count(_alias(space), _filter(labels), exact=True)).count
         return 0
 
@@ -159,7 +147,7 @@ class ServerStore:
 
     async def replace(self, space: str, source: str) -> None:
         alias = _alias(space)
-        with _guard():
+        with guard():
             aliases = await self._aliases()
             if (collection := aliases.get(_alias(source))) is None:
                 raise points.no_such_space(source)
@@ -172,7 +160,7 @@ class ServerStore:
 
     async def drop(self, space: str) -> None:
         alias = _alias(space)
-        with _guard():
+        with guard():
             aliases = await self._aliases()
             await self._delete_retired(alias)
             # The free name may be that of a collection whose `create` was cut short.
@@ -188,13 +176,13 @@ class ServerStore:
     async def _stamp(self, alias: str) -> Stamp:
         metadata = (await self._client.get_collection(alias)).config.metadata or {}
         if "stamp" not in metadata:
-            raise InputError(f"Collection {alias} has lost its stamp: use Qdrant 1.17 or later.")
+            raise InputError(f"Collection {alias} has no stamp: use Qdrant 1.19 or later.")
         known = {key: metadata["stamp"].get(key) for key in Stamp.model_fields}
         return Stamp.model_validate(known)
 
     async def _build(self, collection: str, stamp: Stamp) -> None:
         vectors = models.VectorParams(size=stamp.dimensions, distance=models.Distance.COSINE)
-        with suppress(_ExistsError), _guard():
+        with suppress(ExistsError), guard():
             await self._client.create_collection(
                 collection, vectors, metadata={"stamp": stamp.model_dump()}
             )
@@ -203,7 +191,7 @@ class ServerStore:
 
     async def _write(self, space: str, lists: Sequence[models.PointsList]) -> None:
         operations = [models.UpsertOperation(upsert=each) for each in lists]
-        with suppress(_MissingError), _guard():
+        with suppress(MissingError), guard():
             results = await self._client.batch_update_points(
                 _alias(space), operations, wait=True, ordering=_ORDERING
             )
@@ -219,33 +207,8 @@ class ServerStore:
 
     async def _delete(self, collection: str) -> None:
         """Its aliases go with it."""
-        with suppress(_MissingError), _guard():
+        with suppress(MissingError), guard():
             await self._client.delete_collection(collection)
-
-
-@contextmanager
-def _guard() -> Iterator[None]:
-    try:
-        yield
-    except ResponseHandlingException as error:
-        cause = clip(str(error.source).partition("\n")[0], 200) or type(error.source).__name__
-        raise OutageError(f"The Qdrant server gave no usable answer: {cause}.") from error
-    except UnexpectedResponse as error:
-        if error.status_code in (401, 403):
-            raise HaltError(f"The Qdrant server needs a valid key in {KEY_VARIABLE}.") from None
-        raise _meaning(f"{error.status_code} {error.content.decode(errors='replace')}") from error
-    except (QdrantException, ValueError) as error:  # A rate limit, or the client's local mode.
-        raise _meaning(str(error)) from error
-
-
-def _meaning(said: str) -> SeasonedError:
-    """Goes by the words too, since a proxy's 404 must not pass for an empty space."""
-    message = f"The Qdrant server answered: {' '.join(clip(said, 300).split())}"
-    if re.search(r"Collection \S+ (doesn't exist|not found)", said):
-        return _MissingError(message)
-    if re.search(r"Collection \S+ already exists", said):
-        return _ExistsError(message)
-    return OutageError(message)
 
 
 def _alias(space: str) -> str:

@@ -1,0 +1,90 @@
+"""What the embedded store promises beyond the contract."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import pytest
+
+from seasoned.errors import InputError, OutageError
+from seasoned.store import edge
+from seasoned.store.base import Query
+from seasoned.store.edge import EdgeStore
+from tests.support.entries import STAMP, direction, entry, everything
+
+WRITER = """
+import asyncio, itertools, pathlib, sys
+from seasoned.store.edge import EdgeStore
+from tests.support.entries import STAMP, entry
+
+async def write():
+    store = EdgeStore(pathlib.Path(sys.argv[1]))
+    await store.create("s", STAMP)
+    for n in itertools.count(int(sys.argv[2])):
+        await store.insert("s", [entry(str(n), labels=("log",), detail=str(n) * (n % 2) * 5000)])
+        await store.apply("s", [entry("latest", position=n + 1)])
+        if n % 50 == 20:
+            await store.flush("s")
+        print(n, flush=True)
+
+asyncio.run(write())
+"""
+
+
+async def test_every_acknowledged_write_survives_sigkill(tmp_path):
+    written = 0
+    for _ in range(2):
+        writer = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-c", WRITER, tmp_path, str(written)),
+            cwd=Path(__file__).parents[2],
+            stdout=asyncio.subprocess.PIPE,
+        )
+        try:
+            lines = [await writer.stdout.readline() for _ in range(90)]
+            with pytest.raises(InputError, match="Another Seasoned process is using"):
+                EdgeStore(tmp_path)
+        finally:
+            writer.kill()
+        rest, _ = await writer.communicate()
+        written = int([*lines, *rest.split()][-1]) + 1
+
+    store = EdgeStore(tmp_path)
+    details = {int(e.id): e.detail for e in await everything(store, "s", ("log",))}
+    assert [details[n] for n in range(written)] == [str(n) * (n % 2) * 5000 for n in range(written)]
+    [hits] = await store.search("s", [Query(direction(0), ("log",), len(details) + 1)])
+    assert len(hits) == len(details)
+    assert (await store.get("s", ["latest"]))["latest"].position >= written
+    await store.close()
+
+
+async def test_spaces_past_the_number_kept_open_lose_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(edge, "_OPEN_SHARDS", 1)
+    store = EdgeStore(tmp_path)
+    for space in "ab":
+        await store.create(space, STAMP)
+        await store.insert(space, [entry(space)])
+    assert [[e.id for e in await everything(store, space)] for space in "ab"] == [["a"], ["b"]]
+    await store.close()
+    with pytest.raises(OutageError, match="is closed"):
+        await store.count("a", ())
+
+
+async def test_a_damaged_catalog_is_refused_and_nothing_is_wiped(tmp_path):
+    store = EdgeStore(tmp_path)
+    await store.create("s", STAMP)
+    await store.insert("s", [entry("x")])
+    await store.close()
+    catalog = tmp_path / "spaces.json"
+    backup = catalog.read_bytes()
+
+    for damage in lambda: catalog.write_bytes(backup[:20]), catalog.unlink:
+        damage()
+        with pytest.raises(InputError, match=r"spaces\.json is missing, damaged"):
+            EdgeStore(tmp_path)
+
+    catalog.write_bytes(backup)
+    store = EdgeStore(tmp_path)
+    assert await store.count("s", ()) == 1
+    with pytest.raises(InputError, match="4 dimensions, not 2"):
+        await store.insert("s", [entry("y", vector=direction(0)[:2])])
+    await store.close()
