@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from seasoned.text import clip
 
-_GAPS = re.compile(r"[\s_\u200b-]+")
+_GAPS = re.compile(r"[\s_-]+")
 
 
 def fold(name: str) -> str:

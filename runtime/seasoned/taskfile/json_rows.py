@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Self
+from typing import Self, cast
 
 from pydantic import JsonValue
 
@@ -88,7 +88,6 @@ class _Cursor:
         if start >= MAX_TASK_CHARACTERS:
             self._window = self._text[self._position : self._position + 2 * MAX_TASK_CHARACTERS]
             self._window_start, start = self._position, 0
-        row: Row
         try:
             row, end = _DECODER.raw_decode(self._window, start)
             if end - start > MAX_TASK_CHARACTERS:
@@ -101,7 +100,7 @@ class _Cursor:
         except ValueError as error:
             raise LineError(self.line, str(error)) from error
         self._advance(end - start)
-        return row
+        return cast(Row, row)
 
     def _advance(self, characters: int) -> None:
         space = _SPACE.match(self._text, self._position + characters)

@@ -20,7 +20,7 @@ MAX_DEPTH = 50
 TOO_LARGE = f"the task is over the limit of {MAX_TASK_CHARACTERS:,} characters"
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_NOT_UTF8 = 'this is not UTF-8 text; save the file as UTF-8 (in Excel, as "CSV UTF-8")'
+_SAVE_AS_UTF8 = 'save the file as UTF-8 (in Excel, as "CSV UTF-8")'
 
 Row = dict[str, JsonValue]
 
@@ -57,9 +57,11 @@ class Source:
         try:
             text = self._read_bytes().decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            raise LineError(error.object.count(b"\n", 0, error.start) + 1, _NOT_UTF8) from error
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise LineError(line, f"this is not UTF-8 text; {_SAVE_AS_UTF8}") from error
         if "\0" in text:
-            raise LineError(text.count("\n", 0, text.index("\0")) + 1, _NOT_UTF8)
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise LineError(line, f"there is a NUL byte; remove it, or {_SAVE_AS_UTF8}")
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
     def _read_bytes(self) -> bytes:

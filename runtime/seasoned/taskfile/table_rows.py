@@ -15,7 +15,6 @@ from seasoned.text import clip
 _DELIMITERS = ",\t;|"
 _MAX_TITLE_ROWS = 10
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^\n"])"?[,;\t]*\n', re.IGNORECASE)
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 @dataclass(frozen=True)
@@ -68,26 +67,34 @@ def _find_header(text: str, delimiters: str, wanted: set[str]) -> _Header | None
 
 def _records(text: str, delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank and start `after` that line, with their cells trimmed."""
-    start, size = 1, 0
+    blank = re.compile(rf"[\n {re.escape(delimiter)}]*\n")
+    line, row_start, position = 1, 0, 0
 
     def lines() -> Iterator[str]:
-        nonlocal size
-        for line in _LINE.finditer(text):
-            size += line.end() - line.start()
-            if size > MAX_TASK_CHARACTERS:
-                raise LineError(start, f"{TOO_LARGE}, or a quote is never closed")
-            yield line[0]
+        nonlocal position
+        while position < len(text):
+            end = text.find("\n", position) + 1 or len(text)
+            if end - row_start > MAX_TASK_CHARACTERS:
+                raise LineError(line, f"{TOO_LARGE}, or a quote is never closed")
+            start, position = position, end
+            yield text[start:end]
 
     reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        for record in reader:
+        while True:
+            # A spreadsheet may save a million empty rows, so a run of them is passed in one step.
+            if empty_rows := blank.match(text, position):
+                position = empty_rows.end()
+            line += text.count("\n", row_start, position)
+            row_start = position
+            if (record := next(reader, None)) is None:
+                return
             cells = [cell.lstrip("\ufeff").strip() for cell in record]
-            if start > after and any(cells):
-                yield start, cells
-            start, size = reader.line_num + 1, 0
+            if line > after and any(cells):
+                yield line, cells
     except csv.Error as error:
         raise LineError(
-            start,
+            line,
             "a cell opens with a quote but does not end with one; "
             'put the whole cell in quotes, and write each quote inside it as ""',
         ) from error

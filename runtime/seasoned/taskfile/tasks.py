@@ -1,13 +1,15 @@
 """Turns a file's rows into tasks."""
 
+import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from seasoned.errors import InputError
 from seasoned.protocols import Environment
@@ -19,7 +21,8 @@ from seasoned.taskfile.source import MAX_ID_CHARACTERS, MAX_TASKS, LineError, Ro
 from seasoned.taskfile.table_rows import table_rows
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_JSON_OPENING = re.compile(r"\s*(?:\{|\[\s*[{\]])")
+_JSON_OPENING = re.compile(r"\s*+(?:\{|\[\s*+[{\]])")
+_canonical = json.JSONEncoder(sort_keys=True, default=repr).encode
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def read_tasks(source: Source, settings: Settings, environment: type[Environment
         for line, row in _rows(source, settings):
             try:
                 reader.add(row, line)
+            except ValidationError as error:
+                raise LineError(line, "the environment made a column that is not JSON") from error
             except ValueError as error:
                 raise LineError(line, str(error)) from error
         return reader.finish()
@@ -46,11 +51,16 @@ def read_tasks(source: Source, settings: Settings, environment: type[Environment
         raise InputError(f"{source.locate(error.line)}: {error.cause}.") from error
 
 
-def _rows(source: Source, settings: Settings) -> Iterator[tuple[int, Row]]:
+def _rows(source: Source, settings: Settings) -> list[tuple[int, Row]]:
     text = source.read()
     if source.suffix in _JSON_SUFFIXES or _JSON_OPENING.match(text):
-        return json_rows(text)
-    return table_rows(text, (settings.input_field, settings.expected_field))
+        found = json_rows(text)
+    else:
+        found = table_rows(text, (settings.input_field, settings.expected_field))
+    rows = list(islice(found, MAX_TASKS + 1))
+    if len(rows) > MAX_TASKS:
+        raise LineError(rows[-1][0], f"the file is over the limit of {MAX_TASKS:,} tasks")
+    return rows
 
 
 class _Reader:
@@ -65,18 +75,12 @@ class _Reader:
 
     def add(self, row: Row, line: int) -> None:
         task = self._task(row)
-        if not task.id:
-            content = task.fingerprint
-            self._occurrences[content] += 1
-            task = task.model_copy(update={"id": f"{content[:16]}-{self._occurrences[content]}"})
         first_line = self._file.lines.setdefault(task.id, line)
         first = self._file.tasks.setdefault(task.id, task)
         if first is not task and first.fingerprint != task.fingerprint:
             raise ValueError(
                 f"the id {task.id!r} already names a different task, on line {first_line}"
             )
-        if len(self._file.tasks) > MAX_TASKS:
-            raise ValueError(f"the file is over the limit of {MAX_TASKS:,} tasks")
 
     def finish(self) -> TaskFile:
         if not self._file.tasks:
@@ -94,7 +98,6 @@ class _Reader:
         return self._file
 
     def _task(self, row: Row) -> Task:
-        """Its id is empty if the row has none."""
         row = dict(zip(_spellings(tuple(row), self._known), row.values(), strict=True))
         adapted = self._adapt(row)
         # A column that the user named counts even if the environment drops it.
@@ -105,21 +108,20 @@ class _Reader:
                 f"there is no column {self._input!r} (found {listed(row)}); "
                 "name the column of tasks with --input-field"
             )
-        task_id, text, expected = (
-            _text(columns.get(name)) for name in ("id", self._input, self._expected)
-        )
+        text, expected = _text(columns[self._input]), _text(columns.get(self._expected))
         if not text.strip():
             raise ValueError(f"the column {self._input!r} is empty")
-        task_id = task_id.strip()
-        if len(task_id) > MAX_ID_CHARACTERS or not task_id.isprintable():
-            raise ValueError(f"an id must be at most {MAX_ID_CHARACTERS} printable characters")
-        return Task(
-            id=task_id,
-            input=text,
-            expected=expected if expected.strip() else None,
-            metadata=_metadata(columns.get("metadata")),
-            data={name: value for name, value in adapted.items() if name not in self._known},
-        )
+        answer = expected if expected.strip() else None
+        metadata = _metadata(columns.get("metadata"))
+        data = {name: value for name, value in adapted.items() if name not in self._known}
+        task_id = _given_id(columns.get("id")) or self._new_id(text, answer, metadata, data)
+        return Task(id=task_id, input=text, expected=answer, metadata=metadata, data=data)
+
+    def _new_id(self, *content: object) -> str:
+        """Saved runs resume by these ids, so the way that they are made must not change."""
+        name = hashlib.sha256(_canonical(content).encode()).hexdigest()[:16]
+        self._occurrences[name] += 1
+        return f"{name}-{self._occurrences[name]}"
 
     def _adapt(self, row: Row) -> Row:
         try:
@@ -147,6 +149,14 @@ def _text(value: JsonValue) -> str:
     if isinstance(value, WrittenFloat):
         return value.written
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _given_id(value: JsonValue) -> str:
+    given = _text(value).strip()
+    if len(given) > MAX_ID_CHARACTERS or not given.isprintable():
+        raise ValueError(f"an id must be at most {MAX_ID_CHARACTERS} printable characters")
+    # A data frame writes 7 as 7.0 once its column has a gap.
+    return given.removesuffix(".0") if isinstance(value, float) else given
 
 
 def _metadata(value: JsonValue) -> dict[str, str]:
