@@ -1,5 +1,6 @@
 """One label from a fixed set, with decoding held to the set."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from seasoned.environments.errors import TaskError
@@ -57,12 +58,16 @@ class Choice(Environment):
 
 
 def _labels_of(tasks: Sequence[Task]) -> tuple[str, ...]:
-    """Spellings that differ only in case are one label, spelt as it first appears."""
+    """Spellings that differ only in case or spacing are one label, spelt as it first appears."""
     spellings: dict[str, str] = {}
     for task in tasks:
         if task.expected is not None:
-            spellings.setdefault(task.expected.strip().casefold(), task.expected.strip())
+            spellings.setdefault(_fold(task.expected), task.expected.strip())
     return tuple(spellings[key] for key in sorted(spellings))
+
+
+def _fold(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label.casefold()).split())
 
 
 def _check(labels: Sequence[str]) -> None:
@@ -82,8 +87,8 @@ def _check(labels: Sequence[str]) -> None:
 def _find(text: str, labels: Sequence[str]) -> str | None:
     if text in labels:
         return text
-    folded = text.strip().casefold()
-    return next((label for label in labels if label.strip().casefold() == folded), None)
+    folded = _fold(text)
+    return next((label for label in labels if _fold(label) == folded), None)
 
 
 def _expected_label(task: Task, labels: Sequence[str]) -> str | None:

@@ -1,35 +1,29 @@
 """Runs untrusted queries on a SQLite file: reading only, and within limits. All of it blocks."""
 
+import atexit
 import sqlite3
+import subprocess
+import sys
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
+from seasoned.environments import query_process
 from seasoned.errors import OutageError
 from seasoned.records import Record
 
 Row = tuple[int | float | str | bytes | None, ...]
 
-_READING = {
-    sqlite3.SQLITE_SELECT,
-    sqlite3.SQLITE_READ,
-    sqlite3.SQLITE_FUNCTION,
-    sqlite3.SQLITE_RECURSIVE,
-}
-_FAULTS_OF_THE_FILE = {
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_CORRUPT,
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_NOTADB,
-}
+_LOCK_WAIT_SECONDS = 5.0
+
+# There are never more of these than threads that have run queries at the same moment.
+_idle_processes: deque[subprocess.Popen[bytes]] = deque()
 
 
 class QueryError(Exception):
@@ -37,10 +31,10 @@ class QueryError(Exception):
 
 
 class QueryLimits(Record):
-    query_seconds: PositiveFloat = 5.0
+    query_seconds: Annotated[float, Field(ge=0.01, le=3600)] = 5.0
     max_rows: PositiveInt = 100_000
-    max_bytes: Annotated[int, Field(ge=10_000, le=1_000_000_000)] = 10_000_000
-    """Of any one value, and of all the text and blobs in a result."""
+    max_bytes: Annotated[int, Field(ge=10_000, le=100_000_000)] = 10_000_000
+    """Of any one value, and of a whole result."""
 
 
 @dataclass(frozen=True)
@@ -53,59 +47,67 @@ class Rows:
 def connect(path: Path) -> Iterator[sqlite3.Connection]:
     """A read-only connection, for the project's own statements."""
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
-            connection.text_factory = lambda raw: raw.decode(errors="backslashreplace")
+        uri = path.resolve().as_uri()
+        with closing(query_process.open_read_only(uri, _LOCK_WAIT_SECONDS)) as connection:
             yield connection
     except sqlite3.Error as error:
         raise OutageError(f"Cannot read the database {path}: {error}.") from error
 
 
-def run(path: Path, query: str, limits: QueryLimits, first: int | None = None) -> Rows:
-    """The query's result, or only its `first` rows."""
-    with connect(path) as connection, _guarded(connection, limits):
-        cursor = connection.execute(query)
-        if cursor.description is None:
-            raise QueryError("there is no SELECT statement")
-        rows: list[Row] = []
-        size = 0
-        for row in islice(cursor, first):
-            rows.append(row)
-            size += sum(len(value) for value in row if isinstance(value, str | bytes))
-            if len(rows) > limits.max_rows:
-                raise QueryError(f"it returns over {limits.max_rows:,} rows")
-            if size > limits.max_bytes:
-                raise QueryError(f"it returns over {limits.max_bytes:,} bytes")
-        return Rows(tuple(column[0] for column in cursor.description), rows)
-
-
-def check_compiles(connection: sqlite3.Connection, query: str, limits: QueryLimits) -> None:
-    with _guarded(connection, limits):
+def check_compiles(connection: sqlite3.Connection, query: str) -> None:
+    """Finds what is wrong with a query without running it."""
+    connection.set_authorizer(query_process.authorize)
+    try:
         opcodes = {step[1] for step in connection.execute(f"EXPLAIN {query}")}
+    except (sqlite3.Error, ValueError) as error:
+        if query_process.is_fault_of_the_file(error):
+            raise
+        raise QueryError(str(error).removesuffix(".")) from error
     if "ResultRow" not in opcodes:
         raise QueryError("there is no SELECT statement")
 
 
-@contextmanager
-def _guarded(connection: sqlite3.Connection, limits: QueryLimits) -> Iterator[None]:
-    deadline = time.monotonic() + limits.query_seconds
-    connection.set_authorizer(_authorize)
-    connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.max_bytes)
+def run(path: Path, query: str, limits: QueryLimits, first: int | None = None) -> Rows:
+    """The query's result, or only its `first` rows."""
+    request = {"uri": path.resolve().as_uri(), "query": query, "first": first}
+    request |= limits.model_dump(include=set(QueryLimits.model_fields))
+    process = _take_process()
+    assert process.stdin and process.stdout
+    started = time.monotonic()
     try:
-        yield
-    except (sqlite3.Error, UnicodeError) as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in _FAULTS_OF_THE_FILE:
-            raise
-        if code == sqlite3.SQLITE_INTERRUPT:
-            raise QueryError(f"it ran for over {limits.query_seconds:g} seconds") from error
-        raise QueryError(str(error).removesuffix(".")) from error
+        query_process.send(process.stdin, request)
+        kind, result = query_process.receive(process.stdout)
+    except (EOFError, OSError) as error:
+        _end(process)
+        if time.monotonic() - started >= limits.query_seconds:
+            raise QueryError(f"it ran for over {limits.query_seconds:g} seconds") from None
+        raise OutageError("The process that runs SQL queries was stopped.") from error
+    _idle_processes.append(process)
+    if kind == "file":
+        raise OutageError(f"Cannot read the database {path}: {result}.")
+    if kind == "query":
+        raise QueryError(result)
+    return Rows(*result)
 
 
-def _authorize(action: int, subject: str | None, *_: str | None) -> int:
-    # SQLite asks for these two itself, on opening json_each or a full-text table. Neither writes.
-    internal = (action, subject) in {
-        (sqlite3.SQLITE_UPDATE, "sqlite_master"),
-        (sqlite3.SQLITE_PRAGMA, "data_version"),
-    }
-    return sqlite3.SQLITE_OK if internal or action in _READING else sqlite3.SQLITE_DENY
+def _take_process() -> subprocess.Popen[bytes]:
+    with suppress(IndexError):
+        while (process := _idle_processes.pop()).poll() is not None:
+            _end(process)
+        return process
+    command = [sys.executable, "-I", "-S", query_process.__file__]
+    try:
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    except OSError as error:
+        raise OutageError(f"Cannot start a process to run SQL queries: {error}.") from error
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:
+        process.kill()
+
+
+@atexit.register
+def _end_idle_processes() -> None:
+    while _idle_processes:
+        _end(_idle_processes.pop())

@@ -22,13 +22,13 @@ _CLOSING = {"(": ")", '"': '"', "'": "'", "`": "`", "*": "*", "_": "_"}
 
 
 def final_answer(reply: str) -> str:
-    """The reply without its code fence, and without what leads up to the last "Answer:"."""
+    """The reply without its code fence. If it says "Answer:", the paragraph after the last one."""
     text = unfence(reply)
     lead_ins = list(_LEAD_IN.finditer(text))
     if not lead_ins:
         return text.strip()
     last = lead_ins[-1]
-    answer = text[last.end() :].strip()
+    answer = text[last.end() :].strip().partition("\n\n")[0].rstrip()
     if last[0].count("*") == len(last["emphasis"]):  # The emphasis closes after the answer.
         answer = answer.removesuffix(last["emphasis"])
     return answer
@@ -59,6 +59,7 @@ def _normalise(text: str) -> str | Decimal:
     text = " ".join(text.casefold().translate(_PLAIN).split())
     while (inner := _unwrap(text)) and inner != text:
         text = inner
+    text = text.removeprefix("the ")  # Not "a", which may be an option's letter or a variable.
     return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else text
 
 

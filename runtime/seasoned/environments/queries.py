@@ -1,7 +1,6 @@
 """Finds the SQL query in a model's reply."""
 
 import re
-import sqlite3
 
 from seasoned.models.replies import unfence
 
@@ -15,7 +14,11 @@ _STARTS = (
     re.compile(rf"(?<!\()\b{_OPENING}|^[ \t]*(?=select|with)(?i:{_OPENING})", re.MULTILINE),
     re.compile(rf"\b{_OPENING}", re.IGNORECASE),
 )
-_PROSE = re.compile(r"\n\s*\n(?=[A-Z](?:[a-z]+:?)? [a-z]|[A-Z][a-z]+:|[*#]{2})|```")
+_PROSE = re.compile(r"\n[ \t\r]*\n(?=[A-Z](?:[a-z]+:?)? [a-z]|[A-Z][a-z]+:|[*#]{2})|```")
+# Up to the first semicolon that is outside quotes and comments.
+_STATEMENT = re.compile(
+    r"""(?:'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^\]]*\]?|--[^\n]*|/\*.*?(?:\*/|\Z)|[^;])*+;""", re.DOTALL
+)
 
 
 def extract_query(reply: str) -> str:
@@ -28,8 +31,5 @@ def extract_query(reply: str) -> str:
     if text[:start].endswith("`"):
         query = query.partition("`")[0]
     query = _PROSE.split(query, maxsplit=1)[0]
-    if "\0" not in query:
-        for semicolon in re.finditer(";", query):
-            if sqlite3.complete_statement(query[: semicolon.end()]):
-                return query[: semicolon.end()].strip()
-    return query.strip()
+    statement = _STATEMENT.match(query)
+    return (statement[0] if statement else query).strip()

@@ -18,9 +18,15 @@ class _Table:
     samples: str
 
 
-@lru_cache(maxsize=16)
 def describe(path: Path, characters: int) -> str:
     """One line per table, and one of sample values. The samples go first if room is short."""
+    with connect(path) as connection:
+        (schema_version,) = connection.execute("PRAGMA schema_version").fetchone()
+        return _describe(path, characters, (path.stat().st_mtime_ns, schema_version))
+
+
+@lru_cache(maxsize=16)
+def _describe(path: Path, characters: int, _version: tuple[int, int]) -> str:
     with connect(path) as connection:
         listed = connection.execute(
             "SELECT name, type FROM sqlite_master WHERE type IN ('table', 'view') "

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
@@ -23,6 +24,11 @@ from seasoned.text import clip
 
 _PREVIEW_ROWS = 10
 _PREVIEW_LINE_CHARACTERS = 200
+_COLLECTIONS: dict[str, Callable[[Iterable[Row]], object]] = {
+    "set": set,
+    "bag": Counter,
+    "list": list,
+}
 
 
 class Sql(Environment):
@@ -31,11 +37,13 @@ class Sql(Environment):
     class Options(QueryLimits):
         explore: bool = False
         """Offer a tool for trying queries before the answer."""
+        compare: Literal["set", "bag", "list"] = "set"
+        """`bag` also counts repeated rows, and `list` also their order."""
         schema_characters: PositiveInt = 8_000
 
     @classmethod
     def prepare(cls, tasks: Sequence[Task], settings: Settings) -> Settings:
-        path, options = _database_path(settings), cls.Options.model_validate(settings.env_options)
+        path = _database_path(settings)
         if not path.is_file():
             raise InputError(f"There is no database file at {path}.")
         try:
@@ -45,7 +53,7 @@ class Sql(Environment):
                 for task in tasks:
                     try:
                         if task.expected is not None:
-                            database.check_compiles(connection, task.expected, options)
+                            database.check_compiles(connection, task.expected)
                     except QueryError as error:
                         raise TaskError(task, f"the expected query is invalid: {error}") from error
         except OutageError as error:
@@ -99,7 +107,7 @@ class Sql(Environment):
             found = await self._run(query)
         except QueryError as error:
             return Score(reward=0.0, answer=query, correction=expected, feedback=_failure(error))
-        if await asyncio.to_thread(_same_rows, found.rows, wanted.rows):
+        if await asyncio.to_thread(_same_rows, found.rows, wanted.rows, self._options.compare):
             return Score(reward=1.0, answer=query, correction=expected)
         feedback = f"The query ran, but its result is wrong (rows returned: {len(found.rows):,})."
         return Score(reward=0.0, answer=query, correction=expected, feedback=feedback)
@@ -119,8 +127,9 @@ def _failure(error: QueryError) -> str:
     return f"The query failed: {clip(str(error), 300)}."
 
 
-def _same_rows(found: Sequence[Row], wanted: Sequence[Row]) -> bool:
-    return set(map(_rounded, found)) == set(map(_rounded, wanted))
+def _same_rows(found: Sequence[Row], wanted: Sequence[Row], compare: str) -> bool:
+    collect = _COLLECTIONS[compare]
+    return collect(map(_rounded, found)) == collect(map(_rounded, wanted))
 
 
 def _rounded(row: Row) -> Row:
