@@ -4,11 +4,12 @@ import asyncio
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from seasoned.errors import InputError, OutageError
 from seasoned.store import edge
-from seasoned.store.base import Query
+from seasoned.store.base import Query, Stamp
 from seasoned.store.edge import EdgeStore
 from tests.support.entries import STAMP, direction, entry, everything
 
@@ -23,6 +24,10 @@ async def write():
     for n in itertools.count(int(sys.argv[2])):
         await store.insert("s", [entry(str(n), labels=("log",), detail=str(n) * (n % 2) * 5000)])
         await store.apply("s", [entry("latest", position=n + 1)])
+        if n % 90 == 60:
+            passing = [entry(f"passing {k}") for k in range(1200)]
+            await store.insert("s", passing)
+            await store.delete("s", [each.id for each in passing])
         if n % 50 == 20:
             await store.flush("s")
         print(n, flush=True)
@@ -54,6 +59,28 @@ async def test_every_acknowledged_write_survives_sigkill(tmp_path):
     [hits] = await store.search("s", [Query(direction(0), ("log",), len(details) + 1)])
     assert len(hits) == len(details)
     assert (await store.get("s", ["latest"]))["latest"].position >= written
+    await store.close()
+
+
+async def test_deleted_entries_give_their_disk_back(tmp_path):
+    def used():
+        return sum(path.stat().st_blocks for path in tmp_path.glob("shards/*/segments/**/*"))
+
+    store = EdgeStore(tmp_path)
+    await store.create("s", Stamp(embedder="wide", dimensions=1024))
+    vector = np.full(1024, 1 / 32, np.float32)
+    await store.insert("s", [entry(str(n), born=n + 1, vector=vector) for n in range(2000)])
+    await store.flush("s")
+    full = used()
+    await store.delete("s", [str(n) for n in range(1990)])
+    await store.apply("s", [entry("1990", position=2, summary="new", vector=vector)])
+    await store.flush("s")
+    assert used() < full / 2
+
+    [hits] = await store.search("s", [Query(vector, ("a",), 20)])
+    assert len(hits) == await store.count("s", ()) == 10
+    oldest = await store.by_age("s", ("a",), 2, newest=False)
+    assert [e.summary for e in oldest] == ["new", "of 1991"]
     await store.close()
 
 

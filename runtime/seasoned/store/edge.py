@@ -60,6 +60,7 @@ class EdgeStore:
                         [*map(points.point_id, ids), *map(_annex_id, ids)]
                     )
                 )
+                shard.optimize()  # Frees the disk once a fifth is deleted, and else does nothing.
 
     async def search(self, space: str, queries: Sequence[Query]) -> list[list[Hit]]:
         with self._using(space) as shard:
@@ -188,7 +189,9 @@ class EdgeStore:
 
 def _build_shard(path: Path, dimensions: int) -> None:
     vectors = edge.EdgeVectorParams(dimensions, edge.Distance.Cosine)
-    shard = edge.EdgeShard.create(str(path), edge.EdgeConfig(vectors, max_search_threads=1))
+    no_graph = edge.EdgeOptimizersConfig(indexing_threshold=0, default_segment_number=1)
+    config = edge.EdgeConfig(vectors, optimizers=no_graph, max_search_threads=1)
+    shard = edge.EdgeShard.create(str(path), config)
     index = edge.UpdateOperation.create_field_index
     shard.update(index("labels", edge.KeywordIndexParams()))
     shard.update(index("born", edge.IntegerIndexParams(lookup=False, range=True)))
