@@ -114,7 +114,7 @@ class Settings(Record):
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         executor = self.endpoint("executor")
-        if self.max_spend and executor.input_price is None and executor.output_price is None:
+        if self.max_spend and None in (executor.input_price, executor.output_price):
             raise ValueError("max_spend needs input_price and output_price, per million tokens")
         return self
 

@@ -18,7 +18,7 @@ from seasoned.memory import soft_policy
 from seasoned.protocols import Lookup, Memory, Recall, Review, Revision
 from seasoned.records import Episode, Outcome, Record
 
-_VOID = ""
+_ANY_READ, _ANY_CASE, _VOID = "(any read)", "(any case)", "(void)"
 _RECENT_TASKS = 128
 _NARROWEST = 0.005
 
@@ -66,7 +66,7 @@ class Srdp(Memory):
         prior = soft_policy.log_prior(
             (1 - near.similarity for near in found.cases), tuning.void_distance, tuning.bandwidth
         )
-        q = self.values([*(near.id for near in found.cases), _VOID], found.outcomes, tuning.reach)
+        q = self._values([near.id for near in found.cases], found.outcomes, tuning.reach)
         policy = soft_policy.improve(prior, q, options.alpha)
         drawn = soft_policy.draw(policy, options.k, None if lookup.frozen else lookup.random)
         return Recall(
@@ -75,32 +75,32 @@ class Srdp(Memory):
             value=soft_policy.soft_value(prior, q, options.alpha),
         )
 
-    def values(
-        self, actions: Sequence[str], outcomes: Sequence[Near[Outcome]], reach: float
+    def _values(
+        self, cases: Sequence[str], outcomes: Sequence[Near[Outcome]], reach: float
     ) -> soft_policy.Array:
-        """Q for each action: how neighbouring reads that showed it turned out."""
+        """Q for each case, then for the void: how neighbouring reads that showed it turned out."""
         options = self.options
         samples: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        everything = []
         for near in sorted(outcomes, key=lambda near: near.born):
             outcome = near.record
             target = soft_policy.backup(outcome.reward or 0.0, outcome.next_value, options.gamma)
-            everything.append((math.exp((near.similarity - 1) / reach), target))
-            for action in outcome.shown or (_VOID,):
-                samples[action].append(everything[-1])
-        usual = soft_policy.kernel_average(everything, prior=0.0, prior_weight=0.0)
-        return np.array(
-            [
-                soft_policy.kernel_average(
-                    samples[action],
-                    usual,
-                    options.prior_weight,
-                    options.value_decay,
-                    options.value_floor,
-                )
-                for action in actions
-            ]
-        )
+            sample = (math.exp((near.similarity - 1) / reach), target)
+            for group in (_ANY_READ, *outcome.shown, _ANY_CASE if outcome.shown else _VOID):
+                samples[group].append(sample)
+
+        def average(group: str, prior: float) -> float:
+            return soft_policy.kernel_average(
+                samples[group],
+                prior,
+                options.prior_weight,
+                options.value_decay,
+                options.value_floor,
+            )
+
+        # An unused case is presumed to do as cases do around here, which the void case may beat.
+        usual = soft_policy.kernel_average(samples[_ANY_READ], prior=0.0, prior_weight=0.0)
+        with_cases = average(_ANY_CASE, usual)
+        return np.array([*(average(id, with_cases) for id in cases), average(_VOID, usual)])
 
     async def consolidate(self, review: Review) -> Revision:
         old = Tuning.model_validate(review.state)

@@ -143,6 +143,8 @@ class Models:
             except ValidationError as error:
                 self._record(role, Usage(unreadable=1))
                 cause = "cut short" if reply.finish == "length" else error.errors()[0]["msg"]
+                if reply.reasoned and not reply.message.content.strip():
+                    cause = "the reply was empty, and held only reasoning"
         message = f"The {role} gave no readable {shape.__name__}: {cause}"
         log.warning(message)
         raise UnreadableReplyError(message)
