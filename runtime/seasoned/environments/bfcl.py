@@ -8,7 +8,7 @@ import asyncio
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, Field, JsonValue
 
@@ -22,7 +22,9 @@ from seasoned.protocols import Environment, Prompt, Score
 from seasoned.records import Task
 from seasoned.settings import Settings
 from seasoned.text import clip
-from seasoned.tools import Tool
+
+if TYPE_CHECKING:
+    from seasoned.tools import Tool
 
 CALL_SECONDS = 2.0
 _RESULT_CHARACTERS = 20_000
@@ -74,7 +76,9 @@ class Bfcl(Environment):
             await asyncio.to_thread(bfcl_data.tool_specs, simulator)
         return Prompt(system=render("bfcl"), user=entry.request(0), max_tokens=512)
 
-    def tools(self) -> Sequence[Tool]:
+    def tools(self) -> Sequence["Tool"]:
+        from seasoned.tools import Tool  # It brings numpy, which checking a file does not need.
+
         return [
             Tool(spec, partial(self._call, spec.name), ordered=True)
             for simulator in self._entry.involved_classes

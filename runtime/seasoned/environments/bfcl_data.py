@@ -3,10 +3,12 @@
 import json
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seasoned.environments.checks import require
-from seasoned.models.base import ToolSpec
+
+if TYPE_CHECKING:
+    from seasoned.models.base import ToolSpec
 
 VERSION = "2026.3.23"
 TOOL_FILES = {
@@ -54,7 +56,9 @@ def gold_calls() -> dict[str, list[list[str]]]:
 
 
 @cache
-def tool_specs(simulator: str) -> tuple[ToolSpec, ...]:
+def tool_specs(simulator: str) -> tuple["ToolSpec", ...]:
+    from seasoned.models.base import ToolSpec  # It brings numpy.
+
     return tuple(
         ToolSpec(
             name=tool["name"],

@@ -18,6 +18,8 @@ _ANSWER_MARK = "####"
 
 
 class Math(Environment):
+    reads_expected = True
+
     class Options(Record):
         seconds: PositiveFloat = 5.0
         """Processor time for comparing one answer."""

@@ -36,6 +36,8 @@ class Reading(BaseModel):
 
 
 class Qa(Environment):
+    reads_expected = True
+
     @classmethod
     def adapt(cls, row: Mapping[str, JsonValue]) -> Mapping[str, JsonValue]:
         found = {

@@ -41,8 +41,8 @@ class Rubric(Environment):
 
     async def prompt(self) -> Prompt:
         options = self.Options.model_validate(self.settings.env_options)
-        criteria = _criteria(self.task, options) if options.show_rubric else []
-        system = render("rubric", criteria=criteria)
+        criteria = _criteria(self.task, options)
+        system = render("rubric", criteria=criteria if options.show_rubric else [])
         return Prompt(system=system, user=self.task.input, max_tokens=512)
 
     async def score(self, reply: str) -> Score:

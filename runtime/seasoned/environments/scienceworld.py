@@ -10,7 +10,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from functools import cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
@@ -24,12 +24,14 @@ from seasoned.environments.scienceworld_jvm import (
     simulator,
 )
 from seasoned.errors import SeasonedError
-from seasoned.models.metering import Models
 from seasoned.models.replies import unfence
 from seasoned.prompts import render
 from seasoned.protocols import Environment, Prompt, Score
 from seasoned.records import Record, Task
 from seasoned.settings import Settings
+
+if TYPE_CHECKING:
+    from seasoned.models.metering import Models
 
 Simplification = Literal[
     "easy", "teleportAction", "openDoors", "openContainers", "selfWateringFlowerPots"
@@ -54,7 +56,7 @@ class ScienceWorld(Environment):
         max_jvms: PositiveInt = 4
         """In each worker. An attempt holds one from its first prompt to its end."""
 
-    def __init__(self, task: Task, settings: Settings, key: str, models: Models) -> None:
+    def __init__(self, task: Task, settings: Settings, key: str, models: "Models") -> None:
         self.task, self.settings, self.key, self.models = task, settings, key, models
         self._options = self.Options.model_validate(settings.env_options)
         self._held = AsyncExitStack()
