@@ -80,7 +80,7 @@ async def test_the_kernels_are_tuned_to_the_stream_and_coverage_is_reported(make
 # A corridor of three rooms. "on" leads to the next, and "out" ends the walk with the room's prize.
 ROOMS = ["hall", "stairs", "attic"]
 PRIZES = {"hall": 0.1, "stairs": 0.0, "attic": 0.9}
-OBEDIENCE, GAMMA, ALPHA = 0.9, 0.9, 0.2
+GAMMA, ALPHA = 0.9, 0.3
 CORRIDOR = f"{__name__}:Corridor"
 
 
@@ -100,10 +100,9 @@ class Corridor(Environment):
 
 
 def walker(request):
-    """Usually does as the case says, and with no case tosses a coin."""
+    """Does as the case says, and with no case tosses a coin."""
     advice = re.search(r"\b(on|out)!", text_of(request))
-    on = {"on": OBEDIENCE, "out": 1 - OBEDIENCE}[advice[1]] if advice else 0.5
-    return "on" if Random(request.seed).random() < on else "out"
+    return advice[1] if advice else Random(request.seed).choice(["on", "out"])
 
 
 def value_iteration(priors, on_chances):
@@ -128,7 +127,7 @@ async def test_the_two_timescale_loop_reaches_the_soft_optimum(make_bench):
         for move in ("on", "out")
     ]
     await with_cases(bench, planted)
-    await bench.run(tasks_of(*[("hall", None)] * 400))
+    await bench.run(tasks_of(*[("hall", None)] * 300))
 
     tuning = Tuning.model_validate((await bench.view()).method.states["srdp"])
     priors, on_chances, learned = {}, {}, {}
@@ -139,11 +138,10 @@ async def test_the_two_timescale_loop_reaches_the_soft_optimum(make_bench):
         kernels = np.exp(-distances / tuning.bandwidth)
         priors[room] = kernels / kernels.sum()
         advice = [near.record.answer == "on!" for near in found.cases]
-        on_chances[room] = np.array([*(OBEDIENCE if on else 1 - OBEDIENCE for on in advice), 0.5])
+        on_chances[room] = np.array([*advice, 0.5])
         learned[room] = await read(bench, state, step)
     _, optimum = value_iteration(priors, on_chances)
 
-    assert {room: learned[room].value for room in ROOMS} == pytest.approx(optimum, abs=0.08)
+    assert {room: learned[room].value for room in ROOMS} == pytest.approx(optimum, abs=0.02)
     # Walking on pays nothing by itself, so only the backup can make it win.
     assert [learned[room].items[0].answer for room in ROOMS] == ["on!", "on!", "out!"]
-    print(optimum, {room: learned[room].value for room in ROOMS})

@@ -38,7 +38,7 @@ def test_each_role_is_charged_at_its_own_prices():
 
 
 @pytest.mark.parametrize(
-    "cap", [{"max_total_tokens": 220}, {"max_spend": 0.2, "input_price": 1000}]
+    "cap", [{"max_total_tokens": 220}, {"max_spend": 0.2, "input_price": 1000, "output_price": 0}]
 )
 async def test_no_call_starts_once_the_cap_is_reached(ledger, cap):
     models, _ = metered(ledger, **cap)
