@@ -30,6 +30,12 @@ MEMORIES = {
     "nearest": "seasoned.memory.baselines:Nearest",
     "cases": "seasoned.memory.baselines:Cases",
     "srdp": "seasoned.memory.srdp:Srdp",
+    "reme": "seasoned.memory.reme:Reme",
+    "reme-fixed": "seasoned.memory.reme:RemeFixed",
+    "anti-persistence": "seasoned.memory.anti_persistence:AntiPersistence",
+    "abstraction": "seasoned.memory.abstraction:Abstraction",
+    "joint": "seasoned.memory.abstraction:Joint",
+    "expel": "seasoned.memory.expel:Expel",
 }
 
 
