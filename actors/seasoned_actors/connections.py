@@ -1,13 +1,15 @@
 """The parts that a process reaches without Ray."""
 
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from seasoned.models.base import Embedder
 from seasoned.models.embedders import open_embedder
-from seasoned.models.remote import RemoteModel
 from seasoned.records import Role
 from seasoned.settings import Settings
 from seasoned.store.base import Store
+
+if TYPE_CHECKING:
+    from seasoned.models.remote import RemoteModel
 
 ROLES: tuple[Role, ...] = get_args(Role)
 
@@ -29,11 +31,13 @@ class Embedders:
             await embedder.close()
 
 
-def remote_model(settings: Settings, role: Role) -> RemoteModel:
-    return RemoteModel(settings.endpoint(role), settings.request_timeout, settings.request_retries)
-
-
 def server_store(url: str) -> Store:
     from seasoned.store.server import ServerStore  # qdrant-client takes a second to import.
 
     return ServerStore.connect(url)
+
+
+def remote_model(settings: Settings, role: Role) -> "RemoteModel":
+    from seasoned.models.remote import RemoteModel  # So does the OpenAI client.
+
+    return RemoteModel(settings.endpoint(role), settings.request_timeout, settings.request_retries)

@@ -12,12 +12,12 @@ after every check that can be made without it.
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from seasoned.experience import Experience, stamp_of
+from seasoned.experience import Experience
 from seasoned.lanes import Crew
 from seasoned.ledger.base import Ledger
 from seasoned.ledger.connect import open_ledger
@@ -29,13 +29,17 @@ from seasoned.taskfile import Workload
 from seasoned_actors.connections import ROLES, Embedders, remote_model
 from seasoned_deploy.cluster import open_cluster
 from seasoned_deploy.home import claim_home
+from seasoned_deploy.storage import open_store
 
 if TYPE_CHECKING:
     from seasoned_deploy.deployment import Deployment
 
+Say = Callable[[str], None]
+
 
 class Session:
-    def __init__(self, settings: Settings, ledger: Ledger, stack: AsyncExitStack) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, stack: AsyncExitStack, say: Say) -> None:
+        self._say = say
         self.ledger = ledger
         self._settings = settings
         self._stack = stack
@@ -48,9 +52,12 @@ class Session:
         """Check all that can fail before a task runs, and fill in the executor's name."""
         workload = replace(workload, settings=await self._name_models(workload.settings))
         await check_workload(self.ledger, workload)
-        await stamp_of(self._embedders.get(workload.settings))
-        (await self._deployed()).crew.warm(workload.settings)
-        parts = await self.parts(workload.settings)
+        settings = workload.settings
+        await self._check_embedder(settings)
+        (await self._deployed()).crew.warm(settings)
+        if not (executor := settings.endpoint("executor")).base_url:
+            self._say(f"Loading {executor.model}, which is downloaded on first use.")
+        parts = await self.parts(settings)
         await experience_of(parts).open()
         await parts.models["executor"].context_window()
         return workload
@@ -63,6 +70,14 @@ class Session:
 
     async def crew(self) -> Crew:
         return (await self._deployed()).crew
+
+    async def _check_embedder(self, settings: Settings) -> None:
+        """Before Ray starts, this process may open the store itself, which refuses sooner."""
+        embedder = self._embedders.get(settings)
+        async with self._starting:
+            if self._deployment is None:
+                async with open_store(self._settings) as store:
+                    await Experience(store, embedder, settings.namespace, settings.env).open()
 
     async def _name_models(self, settings: Settings) -> Settings:
         may_have_gpu = settings.device != "cpu" and (
@@ -86,6 +101,7 @@ class Session:
     async def _deployed(self) -> "Deployment":
         async with self._starting:
             if self._deployment is None:
+                self._say("Joining Ray." if self._settings.ray_address else "Starting Ray.")
                 await self._stack.enter_async_context(open_cluster(self._settings))
                 from seasoned_deploy.deployment import Deployment
 
@@ -95,12 +111,13 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(settings: Settings) -> AsyncIterator[Session]:
+async def open_session(settings: Settings, say: Say = lambda _: None) -> AsyncIterator[Session]:
+    """`say` is told of the slow steps of starting."""
     async with AsyncExitStack() as stack:
         stack.enter_context(claim_home(settings.home))
         ledger = open_ledger(settings)
         stack.push_async_callback(ledger.close)
-        yield Session(settings, ledger, stack)
+        yield Session(settings, ledger, stack, say)
 
 
 def experience_of(parts: Parts) -> Experience:

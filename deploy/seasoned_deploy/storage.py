@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
 from seasoned.errors import InputError
 from seasoned.experience import Experience, check_format
 from seasoned.ledger.base import Ledger
@@ -10,29 +12,46 @@ from seasoned.ledger.connect import open_ledger
 from seasoned.models.embedders import open_embedder
 from seasoned.settings import Settings
 from seasoned.store.base import Store
+from seasoned.store.edge import EdgeStore
+from seasoned_actors.connections import server_store
 from seasoned_deploy.home import claim_home, store_folder
+
+_ORPHAN_SECONDS = 5
+
+
+@asynccontextmanager
+async def open_store(settings: Settings) -> AsyncIterator[Store]:
+    """Claim the home first, unless the store is a server's."""
+    store = server_store(settings.qdrant_url) if settings.qdrant_url else await _edge(settings)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+@retry(
+    retry=retry_if_exception_type(InputError),
+    stop=stop_after_delay(_ORPHAN_SECONDS),
+    wait=wait_fixed(0.1),
+    reraise=True,
+)
+async def _edge(settings: Settings) -> Store:
+    """The store's owner outlives a killed command by a moment, and holds its lock until then."""
+    return EdgeStore(store_folder(settings))
 
 
 @asynccontextmanager
 async def open_storage(settings: Settings) -> AsyncIterator[tuple[Ledger, Experience]]:
     """The namespace must exist: reading makes no home and no namespace."""
     async with AsyncExitStack() as stack:
-        store: Store
-        if settings.qdrant_url:
-            from seasoned.store.server import ServerStore
-
-            store = ServerStore.connect(settings.qdrant_url)
-        else:
-            from seasoned.store.edge import EdgeStore
-
+        if not settings.qdrant_url:
             if not store_folder(settings).is_dir():
                 raise InputError(
                     f"{settings.home} holds no run yet: start one with `seasoned run TASKS`, "
                     "or check --home."
                 )
             stack.enter_context(claim_home(settings.home))
-            store = EdgeStore(store_folder(settings))
-        stack.push_async_callback(store.close)
+        store = await stack.enter_async_context(open_store(settings))
         if (stamp := await store.stamp(settings.namespace)) is None:
             raise InputError(
                 f"There is no namespace {settings.namespace!r} yet: check --namespace and --home."

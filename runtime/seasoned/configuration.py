@@ -38,10 +38,10 @@ def load_settings(
 ) -> Settings:
     """`assignments` are the `KEY=VALUE` of `--set`. A flag that is None was not given."""
     given = [
-        *_leaves(defaults or {}, "the defaults"),
-        *(_leaves(_read(config), str(config)) if config else ()),
+        *_leaves((), defaults or {}, "the defaults"),
+        *(_leaves((), _read(config), str(config)) if config else ()),
         *_variables(environ),
-        *map(_assignment, assignments),
+        *(leaf for assignment in assignments for leaf in _assignment(assignment)),
         *(
             _Given((name,), value, f"--{name.replace('_', '-')}")
             for name, value in (flags or {}).items()
@@ -89,14 +89,13 @@ def _read(path: Path) -> Mapping[str, object]:
     return found or {}
 
 
-def _leaves(values: Mapping[str, object], source: str, parent: Key = ()) -> Iterator[_Given]:
+def _leaves(key: Key, value: object, source: str) -> Iterator[_Given]:
     """One item per value, so that a group given in two places is merged."""
-    for name, value in values.items():
-        key = (*parent, str(name))
-        if isinstance(value, dict) and value and key in _TYPES:
-            yield from _leaves(value, source, key)
-        else:
-            yield _Given(key, value, source)
+    if isinstance(value, Mapping) and (not key or _is_group(_TYPES.get(key))):
+        for name, inner in value.items():
+            yield from _leaves((*key, str(name)), inner, source)
+    else:
+        yield _Given(key, value, source)
 
 
 def _variables(environ: Mapping[str, str]) -> Iterator[_Given]:
@@ -104,20 +103,20 @@ def _variables(environ: Mapping[str, str]) -> Iterator[_Given]:
         ours = name.startswith(PREFIX) and not name.startswith(_TEST_PREFIX)
         if ours and text and name not in _OTHER_VARIABLES:
             key = tuple(name.removeprefix(PREFIX).lower().split("__"))
-            yield _Given(key, _parse(key, text), name)
+            yield from _leaves(key, _parse(key, text), name)
 
 
-def _assignment(assignment: str) -> _Given:
+def _assignment(assignment: str) -> Iterator[_Given]:
     name, equals, text = assignment.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, and {assignment!r} has no equals sign.")
     key = tuple(name.strip().split("."))
-    return _Given(key, _parse(key, text), "--set")
+    return _leaves(key, _parse(key, text), "--set")
 
 
 def _parse(key: Key, text: str) -> object:
     """Text for a plain setting stays text, so that a model may be called `7`. The rest is JSON."""
-    plain = key in _TYPES and not _is_container(_TYPES[key])
+    plain = key in _TYPES and not _is_group(_TYPES[key]) and get_origin(_TYPES[key]) is not tuple
     if plain and text != "null":
         return text
     try:
@@ -126,10 +125,8 @@ def _parse(key: Key, text: str) -> object:
         return text
 
 
-def _is_container(annotation: Any) -> bool:
-    if origin := get_origin(annotation):
-        return origin in (dict, tuple, list)
-    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
+def _is_group(annotation: Any) -> bool:
+    return get_origin(annotation) is dict or hasattr(annotation, "model_fields")
 
 
 def _check_known(item: _Given) -> None:
@@ -149,8 +146,6 @@ def _put(values: dict[str, Any], key: Key, value: object) -> None:
         if not isinstance(values.get(name), dict):
             values[name] = {}
         values = values[name]
-    if isinstance(value, dict) and isinstance(values.get(key[-1]), dict):
-        value = values[key[-1]] | value
     values[key[-1]] = value
 
 

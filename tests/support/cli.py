@@ -95,7 +95,7 @@ class Command:
         assert "Traceback" not in self.stderr, self.stderr
         return self
 
-    def until(self, condition):
+    def until(self, condition, seconds=120):
         """Poll for something that must happen while the command runs."""
 
         def reached():
@@ -103,7 +103,7 @@ class Command:
             assert value or self.process.poll() is None, f"it ended first:\n{self.stderr}"
             return value
 
-        return wait_for(reached)
+        return wait_for(reached, seconds)
 
     def descendants(self):
         with suppress(psutil.NoSuchProcess):

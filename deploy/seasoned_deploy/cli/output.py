@@ -27,6 +27,12 @@ def say(text: str) -> None:
     print("".join(spelled), file=sys.stderr)
 
 
+def say_to_terminal(text: str) -> None:
+    """For someone who is waiting. In a log it would only bury a refusal."""
+    if sys.stderr.isatty():
+        say(text)
+
+
 def check_out(out: Path | None, settings: Settings, inputs: Iterable[Path | None]) -> None:
     """Refuse an `--out` that cannot be written, or whose writing would destroy something."""
     if out is None:

@@ -85,7 +85,7 @@ async def _stream(
     from seasoned_deploy.display import ProgressDisplay
     from seasoned_deploy.session import experience_of, open_session
 
-    async with open_session(workload.settings) as session:
+    async with open_session(workload.settings, output.say_to_terminal) as session:
         workload = await session.prepare(workload)
         settings, ledger = workload.settings, session.ledger
         experience = experience_of(await session.parts(settings))
