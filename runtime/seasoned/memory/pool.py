@@ -112,10 +112,10 @@ class Pool:
             return None
         similarities = np.array([vectors[other.id] for other in others]) @ vectors[draft.id]
         nearest = int(similarities.argmax())
-        return others[nearest] if self._same(similarities[nearest]) else None
+        return others[nearest] if self._same(float(similarities[nearest])) else None
 
     def _same(self, similarity: float) -> bool:
-        return round(float(similarity), 5) >= self._options.duplicate_similarity
+        return round(similarity, 5) >= self._options.duplicate_similarity
 
     def _absorb(self, lesson: Lesson, draft: Lesson) -> None:
         self._change(
@@ -138,7 +138,7 @@ class Pool:
             [_text(lesson), lesson_text(scenario, fused.advice)]
         )
         # The lesson keeps its id and its counts, so it has to remain the same lesson.
-        if self._same(old @ new):
+        if self._same(float(old @ new)):
             key = scenario if lesson.key == lesson.scenario else lesson.key
             self._change(lesson, key=key, scenario=scenario, content=fused.advice)
 
