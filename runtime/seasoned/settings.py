@@ -18,6 +18,9 @@ from seasoned.records import Record, Role
 
 CPU_MODEL = "ibm-granite/granite-4.0-350m"
 GPU_MODEL = "Qwen/Qwen3-8B"
+MIN_TRAINING_SAMPLES = 8
+REFLECTIVE_ATTEMPTS = 5
+REFLECTIVE_AGENTS = ("reflexion", "dot", "dot-bank", "paramagent", "paramagent-plus")
 
 Share = Annotated[float, Field(gt=0, le=1)]
 HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
@@ -34,6 +37,24 @@ class Endpoint(Record):
     input_price: NonNegativeFloat | None = None
     output_price: NonNegativeFloat | None = None
     extra_body: dict[str, JsonValue] = {}
+
+
+class Training(Record):
+    """How ParamMem's adapter is made."""
+
+    every: NonNegativeInt = 500
+    """New tasks between jobs, while the agent uses the adapter. 0 is never."""
+    source: Literal["episodes", "teacher"] = "episodes"
+    target: Literal["auto", "mistakes", "decomposition"] = "auto"
+    samples: Annotated[int, Field(ge=MIN_TRAINING_SAMPLES, le=10_000)] = 500
+    rounds: Annotated[int, Field(ge=1, le=10)] = 1
+    hint_tokens: Annotated[int, Field(ge=8, le=4096)] = 96
+    rank: Annotated[int, Field(ge=1, le=512)] = 16
+    alpha: PositiveInt = 32
+    learning_rate: Share = 2e-4
+    epochs: Annotated[int, Field(ge=1, le=100)] = 3
+    diversity_tasks: Annotated[int, Field(ge=1, le=100)] = 2
+    max_seconds: PositiveFloat = 21_600.0
 
 
 class Settings(Record):
@@ -56,6 +77,7 @@ class Settings(Record):
     feedback: Literal["correction", "outcome"] = "correction"
     read: Literal["task", "step"] = "task"
     success_threshold: Share = 1.0
+    training: Training = Training()
 
     # The stream
     input_field: str = "input"
@@ -66,6 +88,8 @@ class Settings(Record):
     eval: Path | None = None
     eval_limit: PositiveInt | None = None
     eval_rollouts: Annotated[int, Field(ge=1, le=64)] = 1
+    compare: dict[str, JsonValue] = {}
+    """The arms, seeds and rounds of `seasoned compare`, which checks them."""
 
     # Models. Prices are per million tokens.
     model: str | None = None
@@ -110,6 +134,13 @@ class Settings(Record):
     max_cases: PositiveInt = 100_000
     max_episodes: PositiveInt = 1_000_000
     ledger: LedgerLimits = LedgerLimits()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_attempts(cls, given: object) -> object:
+        if isinstance(given, dict) and given.get("agent") in REFLECTIVE_AGENTS:
+            return {"attempts": REFLECTIVE_ATTEMPTS} | given
+        return given
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

@@ -1,0 +1,122 @@
+"""`seasoned compare`"""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seasoned.errors import HaltError, SeasonedError
+from seasoned.settings import Settings
+from seasoned_deploy.cli import flags, interrupts, output
+from seasoned_deploy.cli.run import Tasks
+
+if TYPE_CHECKING:
+    from seasoned.compare.arms import Comparison
+    from seasoned.compare.findings import Findings
+    from seasoned.experience import Experience
+
+
+def _several(metavar: str, what: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{what} Repeat it, or use commas.")
+
+
+@flags.with_settings(
+    {"feedback": flags.METHOD["feedback"], "base_url": flags.MODELS["base_url"]},
+    flags.ENVIRONMENT,
+    flags.FILES,
+    flags.SAMPLING,
+    flags.EMBEDDER,
+    flags.CLUSTER,
+    flags.STORAGE,
+)
+def compare(
+    settings: Settings,
+    tasks: Tasks,
+    memory: Annotated[list[str] | None, _several("NAMES", "Memory methods.")] = None,
+    agent: Annotated[list[str] | None, _several("NAMES", "Agents.")] = None,
+    model: Annotated[list[str] | None, _several("NAMES", "Language models.")] = None,
+    seeds: Annotated[list[str] | None, _several("NUMBERS", "Seeds. Default: --seed.")] = None,
+    rounds: Annotated[
+        int | None, typer.Option(metavar="N", help="Evaluate after each of N equal parts.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the arms; start nothing.")
+    ] = False,
+    json: flags.Json = False,
+) -> None:
+    """Run one stream under several methods, models and seeds. Run it again to resume."""
+    from seasoned.compare.arms import make_comparison
+    from seasoned.compare.plan import read_plan
+
+    plan = read_plan(settings, memory or (), agent or (), model or (), seeds or (), rounds)
+    with redirect_stdout(sys.stderr):  # The user's own classes may print.
+        comparison = make_comparison(tasks, settings, plan)
+    for notice in comparison.notices:
+        output.say(notice)
+    if dry_run:
+        _print_arms(comparison)
+        return
+    with redirect_stdout(sys.stderr):
+        findings, halt = interrupts.run(_compare(comparison))
+    _print_findings(findings, json)
+    if halt:
+        raise halt
+    if any(arm.errors or arm.unfinished_seeds for arm in findings.arms):
+        raise typer.Exit(output.UNFINISHED)
+
+
+async def _compare(comparison: "Comparison") -> tuple["Findings", HaltError | None]:
+    from seasoned.compare.findings import read_findings
+    from seasoned.compare.page import write_files
+    from seasoned.compare.runner import Runner
+    from seasoned_deploy.display import ProgressDisplay
+    from seasoned_deploy.session import experience_of, open_session
+
+    settings = comparison.settings
+    async with open_session(settings, output.say_to_terminal) as session:
+
+        async def experience(settings: Settings) -> "Experience":
+            return experience_of(await session.parts(settings))
+
+        comparison, halt = await comparison.prepared(session.prepare), None
+        try:
+            with ProgressDisplay() as display:
+                runner = Runner(session.ledger, await session.crew(), experience, display)
+                await runner.run(comparison)
+        except HaltError as error:
+            halt = error
+        try:
+            findings = await read_findings(session.ledger, comparison)
+            return write_files(findings, settings.home / "comparisons", settings.namespace), halt
+        except SeasonedError as error:
+            raise halt or error from None
+
+
+def _print_arms(comparison: "Comparison") -> None:
+    for arm in comparison.arms.values():
+        for seed, run in arm.runs.items():
+            line = {
+                "arm": arm.name,
+                **run.settings.profile(),
+                "seed": seed,
+                "namespace": run.settings.namespace,
+                "warmup_tasks": len(run.warmup.tasks) if run.warmup else 0,
+                "tasks": len(run.workload.tasks),
+                "eval_tasks": len(run.workload.eval_tasks),
+                "rounds": len(run.ends),
+            }
+            print(json.dumps(line))
+
+
+def _print_findings(findings: "Findings", as_json: bool) -> None:
+    from seasoned.compare.tables import plain_text
+    from seasoned_deploy.display import plain
+
+    text = (
+        f"{plain_text(findings)}\n\nReport  {findings.files['html']}, with .md and .json beside it"
+    )
+    print(plain(text), file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(findings.model_dump_json())

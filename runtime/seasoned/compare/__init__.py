@@ -1,0 +1,1 @@
+"""The same stream under several methods, models and seeds, against no memory."""
