@@ -10,6 +10,8 @@ from seasoned.settings import Settings
 MANIFEST = "last-run"
 ADMISSION = "admission"
 METHOD = "method"
+SERVING = "serving"
+VERSIONS = "adapters"
 
 
 class Lane(Record):
@@ -37,6 +39,13 @@ class MethodProgress(Record):
     cursor: int = 0
     states: dict[str, dict[str, JsonValue]] = {}
     """By the method's name."""
+
+
+class Serving(Record):
+    """The leader's document for the ParamMem adapters in use."""
+
+    adapters: dict[str, str] = {}
+    """Their names, by slot: see `parammem.versions.slot_of`."""
 
 
 class Evaluation(Record):

@@ -24,6 +24,11 @@ ENVIRONMENTS = {
 }
 AGENTS = {
     "react": "seasoned.agents.react:React",
+    "reflexion": "seasoned.agents.reflective:Reflexion",
+    "dot": "seasoned.agents.reflective:Dot",
+    "dot-bank": "seasoned.agents.reflective:DotBank",
+    "paramagent": "seasoned.agents.reflective:ParamAgent",
+    "paramagent-plus": "seasoned.agents.reflective:ParamAgentPlus",
 }
 MEMORIES = {
     "none": "seasoned.memory.baselines:NoMemory",

@@ -64,12 +64,12 @@ class Environment(Protocol):
 
     @classmethod
     def adapt(cls, row: Mapping[str, JsonValue]) -> Mapping[str, JsonValue]:
-        """Give a row of a task file its `id`, `input` and `expected`, if it names them otherwise."""
+        """Give a task file's row its `id`, `input` and `expected`, if it names them otherwise."""
         return row
 
     @classmethod
     def prepare(cls, tasks: Sequence[Task], settings: Settings) -> Settings:
-        """Check the tasks and settings before any work starts, and fill in what follows from them."""
+        """Check the tasks and settings before work starts, and fill in what follows from them."""
         return settings
 
     @abstractmethod
@@ -183,6 +183,14 @@ class Attempts(Protocol):
     @property
     def experience(self) -> Experience: ...
 
+    @property
+    def adapter(self) -> str | None:
+        """The ParamMem version to ask the `parammem` role for. None in the no-memory arm."""
+
+    @property
+    def random(self) -> Random:
+        """Seeded by the run's seed, the task and the rollout."""
+
     async def attempt(self, advice: Recall | None = None) -> Trial:
         """Try once, with `advice` shown beside whatever the memory method recalls."""
         ...
@@ -190,6 +198,9 @@ class Attempts(Protocol):
 
 class Agent(Protocol):
     """How to spend a task's attempts. The last one made is the task's answer."""
+
+    uses_parammem: ClassVar[bool] = False
+    """True if it uses `Attempts.adapter`, which the consolidator then trains on a schedule."""
 
     settings: Settings
 

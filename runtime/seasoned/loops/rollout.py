@@ -15,6 +15,7 @@ from seasoned.loops.conversation import Conversation, Ending, Sampling
 from seasoned.loops.pacing import together
 from seasoned.loops.view import View
 from seasoned.models.metering import Account, Models, Tally, combine, since
+from seasoned.parammem.versions import slot_of
 from seasoned.parts import Parts
 from seasoned.plugins import environment_class, make_agent, make_memory
 from seasoned.protocols import Lookup, Recall, Score, Trial
@@ -41,6 +42,7 @@ class Solver:
         self.parts, self.lane, self.account = parts, lane, account
         self.environment = environment_class(settings)
         self.agent = make_agent(settings)
+        self.slot = slot_of(settings)
         bare = settings.model_copy(update={"memory": "none", "memory_options": {}})
         self.memory = make_memory(bare if lane.bare else settings)
         # A bare lane's own space does not exist, so an agent that searches it finds nothing.
@@ -86,6 +88,8 @@ class Rollout:
         self.input = task.input
         self.experience = solver.experience
         self.models = Models(solver.parts.models, solver.account)
+        self.adapter = view.serving.adapters.get(solver.slot)
+        self.random = Random(digest(self._settings.seed, task.id, index))
         self.episodes: list[Episode] = []
         self.cause: str | None = None
 

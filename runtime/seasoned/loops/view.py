@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from seasoned.lanes import ADMISSION, METHOD, Admission, MethodProgress
+from seasoned.lanes import ADMISSION, METHOD, SERVING, Admission, MethodProgress, Serving
 from seasoned.ledger.base import Ledger
 
 
@@ -11,13 +11,15 @@ from seasoned.ledger.base import Ledger
 class View:
     admission: Admission = field(default_factory=Admission)
     method: MethodProgress = field(default_factory=MethodProgress)
+    serving: Serving = field(default_factory=Serving)
 
     @classmethod
     async def read(cls, ledger: Ledger, namespace: str) -> Self:
-        documents = await ledger.documents(namespace, [ADMISSION, METHOD])
+        documents = await ledger.documents(namespace, [ADMISSION, METHOD, SERVING])
         return cls(
             Admission.model_validate_json(documents.get(ADMISSION, "{}")),
             MethodProgress.model_validate_json(documents.get(METHOD, "{}")),
+            Serving.model_validate_json(documents.get(SERVING, "{}")),
         )
 
     @property

@@ -1,0 +1,111 @@
+"""Agents that reflect between attempts. They differ only in what each attempt is shown.
+
+| Agent           | Reflections      | Solved tasks | ParamMem |
+|-----------------|------------------|--------------|----------|
+| reflexion       | one at a time    |              |          |
+| dot             | several at once  |              |          |
+| dot-bank        | several at once  | on retries   |          |
+| paramagent      | one at a time    |              | always   |
+| paramagent-plus | one at a time    | on retries   | always   |
+"""
+
+from dataclasses import replace
+
+from pydantic import Field
+
+from seasoned.agents.reflectors import DiverseReflector, Reflector
+from seasoned.errors import InputError
+from seasoned.parammem.module import FIRST_TEMPERATURE, LATER_TEMPERATURE, Module
+from seasoned.prompts import render
+from seasoned.protocols import Agent, Attempts, Recall, Trial
+from seasoned.records import Note, Record
+from seasoned.settings import Settings
+from seasoned.text import clip
+
+_ANSWER_CHARACTERS = 1200
+
+
+class Reflecting(Record):
+    kept: int = Field(default=3, ge=1, le=32)
+    """How many earlier reflections are remembered."""
+    reflection_tokens: int = Field(default=128, ge=16, le=8192)
+
+
+class Diverse(Reflecting):
+    written: int = Field(default=3, ge=1, le=16)
+    tried: int = Field(default=2, ge=1, le=16)
+
+
+class Banked(Record):
+    bank: int = Field(default=1, ge=1, le=16)
+    """How many solved tasks a retry is shown."""
+
+
+class Reflexion(Agent):
+    Options: type[Reflecting] = Reflecting
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._options = self.Options.model_validate(settings.agent_options)
+        if settings.attempts < 2 and not self.uses_parammem:
+            raise InputError(
+                f"The agent {settings.agent!r} reflects between attempts, and attempts is 1: "
+                "give it more, as in --set attempts=3."
+            )
+
+    async def solve(self, attempts: Attempts) -> None:
+        reflector = self._reflector(attempts)
+        hint = await self._hint(attempts, FIRST_TEMPERATURE)
+        trial = await attempts.attempt(Recall(notes=hint))
+        while attempts.remaining and not trial.accepted:
+            reflections = await reflector.after(trial)
+            hint = await self._hint(attempts, LATER_TEMPERATURE)
+            notes = (_failure(trial), *reflections, *hint)
+            trial = await attempts.attempt(replace(await self._solved(attempts), notes=notes))
+
+    def _reflector(self, attempts: Attempts) -> Reflector:
+        options = self._options
+        if isinstance(options, Diverse):
+            return DiverseReflector(
+                attempts, options.kept, options.reflection_tokens, options.written, options.tried
+            )
+        return Reflector(attempts, options.kept, options.reflection_tokens)
+
+    async def _solved(self, attempts: Attempts) -> Recall:
+        if not isinstance(self._options, Banked):
+            return Recall()
+        found = await attempts.experience.near(attempts.input, cases=self._options.bank)
+        return Recall(
+            items=tuple(near.record for near in found.cases),
+            shown=tuple(near.shown() for near in found.cases),
+        )
+
+    async def _hint(self, attempts: Attempts, temperature: float) -> tuple[Note, ...]:
+        if not self.uses_parammem:
+            return ()
+        module = Module(self.settings, attempts.models, attempts.adapter)
+        text = await module.sample(attempts.input, temperature, attempts.random.getrandbits(30))
+        return (module.note(text),) if text else ()
+
+
+class Dot(Reflexion):
+    Options = Diverse
+
+
+class DotBank(Reflexion):
+    class Options(Diverse, Banked):
+        pass
+
+
+class ParamAgent(Reflexion):
+    uses_parammem = True
+
+
+class ParamAgentPlus(ParamAgent):
+    class Options(Reflecting, Banked):
+        pass
+
+
+def _failure(trial: Trial) -> Note:
+    answer, feedback = (clip(text, _ANSWER_CHARACTERS) for text in (trial.output, trial.feedback))
+    return Note(source="failure", text=render("failure", answer=answer, feedback=feedback))

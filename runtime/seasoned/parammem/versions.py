@@ -1,0 +1,101 @@
+"""A namespace's adapters, and which of them serve. Only the namespace's leader writes this."""
+
+import uuid
+from typing import Literal, Self
+
+from seasoned.errors import InputError
+from seasoned.lanes import SERVING, VERSIONS, Serving
+from seasoned.ledger.base import Ledger
+from seasoned.parammem.module import Target, target_of
+from seasoned.records import Record, digest
+from seasoned.settings import Settings
+
+KEPT = 20
+"""Versions are remembered this far back for each environment, base model, target and state."""
+
+
+class Diversity(Record):
+    distance: float
+    """Mean cosine distance between two samples for the same task."""
+    clusters: int
+    """The K-means elbow over all the samples."""
+
+
+class Version(Record):
+    name: str
+    state: Literal["promoted", "rejected", "rolled back"]
+    created: float
+    env: str
+    base: str
+    target: Target
+    parent: str | None
+    """The version that was serving, and that it had to beat. None for the base model."""
+    source: Literal["episodes", "teacher", "self"]
+    """With `self`, the parent wrote its targets."""
+    episodes: tuple[str, ...]
+    """Those behind the examples that it was trained on."""
+    examples: int
+    held_back: int
+    training_loss: float
+    loss: float
+    """On the held-back examples, per token."""
+    parent_loss: float
+    """On the very same examples."""
+    diversity: Diversity
+    parent_diversity: Diversity
+    seconds: float
+
+    @property
+    def slot(self) -> str:
+        return digest(self.env, self.base, self.target)
+
+
+def slot_of(settings: Settings) -> str:
+    """An adapter serves only the environment, base model and target that it was trained for."""
+    return digest(settings.env, settings.endpoint("parammem").model, target_of(settings))
+
+
+class History(Record):
+    versions: tuple[Version, ...] = ()
+    """Oldest first."""
+    made: int = 0
+    trained_at: int = 0
+    """How many tasks the namespace had finished when the last job that ended began."""
+    failure: str | None = None
+    """Why that job failed, if it did."""
+
+    @classmethod
+    async def read(cls, ledger: Ledger, namespace: str) -> Self:
+        documents = await ledger.documents(namespace, [VERSIONS])
+        return cls.model_validate_json(documents.get(VERSIONS, "{}"))
+
+    async def publish(self, ledger: Ledger, namespace: str, fence: int) -> None:
+        """Workers poll only the small document, which changes in the same step."""
+        serving = Serving(adapters=self.serving)
+        documents = {VERSIONS: self.model_dump_json(), SERVING: serving.model_dump_json()}
+        await ledger.publish(namespace, fence, documents)
+
+    @property
+    def serving(self) -> dict[str, str]:
+        """By slot, the newest version that stands promoted."""
+        return {each.slot: each.name for each in self.versions if each.state == "promoted"}
+
+    def next_name(self, namespace: str) -> str:
+        """Random in part, as a server may outlive the count and still cache an earlier v1."""
+        return f"{namespace}/v{self.made + 1}-{uuid.uuid4().hex[:8]}"
+
+    def adding(self, version: Version) -> Self:
+        versions = (*self.versions, version)
+        alike = [v for v in versions if (v.slot, v.state) == (version.slot, version.state)]
+        forgotten = {each.name for each in alike[:-KEPT]}
+        kept = tuple(each for each in versions if each.name not in forgotten)
+        return self.model_copy(update={"versions": kept, "made": self.made + 1})
+
+    def rolling_back(self) -> tuple[Self, Version]:
+        """Withdraw the latest promotion, so that the one before it serves again."""
+        promoted = [each for each in self.versions if each.state == "promoted"]
+        if not promoted:
+            raise InputError("No adapter is serving in this namespace, so none can be rolled back.")
+        withdrawn = promoted[-1].model_copy(update={"state": "rolled back"})
+        versions = tuple(withdrawn if v.name == withdrawn.name else v for v in self.versions)
+        return self.model_copy(update={"versions": versions}), withdrawn
