@@ -10,6 +10,7 @@ import asyncio
 import json
 import random
 import time
+from typing import Any
 
 from seasoned.models.base import Request
 from seasoned.models.local.model import LocalModel, usable_cores
@@ -68,7 +69,7 @@ def time_loop(name: str, device: str, requests: list[Request]) -> tuple[float, l
     from seasoned.models.local.loading import best_dtype
 
     torch.set_num_threads(usable_cores())
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer: Any = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=best_dtype(device)).to(device)
 
     def answer(request: Request) -> str:

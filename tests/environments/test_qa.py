@@ -59,6 +59,15 @@ async def test_tools_read_the_passages(task):
     assert [text.split()[0] for text in nothing] == ["No", "No"]
 
 
+async def test_a_sentence_is_sent_back_once_whether_right_or_wrong(task):
+    sentence = "I think that he was born somewhere far away."
+    shortened = await play(task, QA, sentence, "Isle of Canary")
+    assert (len(shortened.observations), shortened.score.reward) == (1, 1)
+    stubborn = await play(task, QA, sentence)
+    assert (stubborn.observations, stubborn.score.reward) == (shortened.observations, 0)
+    assert (await play(task, QA, "Paris")).observations == []
+
+
 def test_a_task_without_passages_is_refused(tmp_path):
     with pytest.raises(InputError, match="'passages' is missing"):
         load_rows(tmp_path, [ROW | {"context": "text"}], env="qa")

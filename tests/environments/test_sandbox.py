@@ -127,6 +127,12 @@ async def test_bubblewrap_leaves_only_the_scratch_folder_writable():
     assert await cause(source, WRAPPED) is None
 
 
+async def test_under_bubblewrap_limits_stay_and_our_process_is_out_of_reach():
+    raised = "import resource; resource.setrlimit(resource.RLIMIT_AS, (-1, -1))"
+    assert "not allowed to raise" in await cause(raised, WRAPPED)
+    assert "ProcessLookupError" in await cause(f"import os; os.kill({os.getpid()}, 0)", WRAPPED)
+
+
 async def test_bubblewrap_bounds_the_scratch_folder():
     source = "for n in range(200):\n with open(str(n), 'wb') as file: file.write(bytes(1 << 19))"
     assert "No space left" in await cause(source, WRAPPED)

@@ -39,7 +39,8 @@ def test_an_exported_task_is_lost_by_a_wrong_focus_and_won_by_its_gold_path(tmp_
 
     lost = asyncio.run(play(task, WORLD, "fly\nfocus on air", "> Focus on air."))
     assert lost.turns[0].content.startswith(task.input)
-    assert lost.observations == ["No known action matches that input."]
+    [refusal] = lost.observations
+    assert refusal.startswith("No known action matches that input.")
     assert (lost.score.reward, "lost" in lost.score.feedback) == (0, True)
 
     won = asyncio.run(play(task, WORLD, *lost.score.correction.splitlines()))

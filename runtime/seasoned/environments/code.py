@@ -81,7 +81,7 @@ class Code(Environment):
     async def prompt(self) -> Prompt:
         test = self._problem.test_list[0] if isinstance(self._problem, Described) else None
         user = render("code_task", text=self.task.input.strip(), test=test)
-        return Prompt(system=render("code"), user=user, max_tokens=768)
+        return Prompt(system=render("code"), user=user, max_tokens=1024)
 
     async def score(self, reply: str) -> Score:
         limits = self.Options.model_validate(self.settings.env_options)

@@ -18,6 +18,7 @@ from seasoned.records import Task
 from seasoned.settings import Settings
 from seasoned.text import clip
 
+_ANSWER_WORDS = 5
 _PASSAGES_FOUND = 2
 _PASSAGE_CHARACTERS = 2_000
 _SENTENCES_FOUND = 5
@@ -37,6 +38,8 @@ class Reading(BaseModel):
 
 class Qa(Environment):
     reads_expected = True
+
+    _reminded = False
 
     @classmethod
     def adapt(cls, row: Mapping[str, JsonValue]) -> Mapping[str, JsonValue]:
@@ -89,6 +92,13 @@ class Qa(Environment):
         if len(found) > _SENTENCES_FOUND:
             found[_SENTENCES_FOUND:] = [f"({len(found) - _SENTENCES_FOUND} more)"]
         return "\n".join(found) or "No sentence contains that. Try one word, or use search."
+
+    async def step(self, reply: str) -> str | None:
+        """Small models find the fact and then wrap it in a sentence, which no match accepts."""
+        if self._reminded or len(final_answer(reply).split()) <= _ANSWER_WORDS:
+            return None
+        self._reminded = True
+        return render("qa_shorter", question=self.task.input)
 
     async def score(self, reply: str) -> Score:
         answer, expected = final_answer(reply), self.task.expected

@@ -85,7 +85,8 @@ class ScienceWorld(Environment):
         self._points = round(100 * await self._world.call("getScore"))
         teleport = bool({"easy", "teleportAction"} & set(self._options.simplifications))
         system = render("scienceworld", teleport=teleport)
-        return Prompt(system=system, user=f"{goal}\n\n{view.strip()}", max_tokens=128)
+        user = render("scienceworld_task", goal=goal, view=view.strip(), teleport=teleport)
+        return Prompt(system=system, user=user, max_tokens=128)
 
     async def step(self, reply: str) -> str | None:
         self._played = reply
@@ -99,6 +100,7 @@ class ScienceWorld(Environment):
             self._points = round(100 * await self._world.call("getScore"))
             self._over = not 0 <= self._points < 100 or self._sent >= self._options.max_commands
             if observation.startswith(_NOT_UNDERSTOOD):
+                observations.append(render("scienceworld_hint"))
                 break
             self._understood.append(command)
         return None if self._over else "\n".join(observations) or "Write a command."

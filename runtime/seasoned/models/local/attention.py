@@ -138,7 +138,7 @@ class RaggedBatch:
         cache = self._cache[layer]
         # Everything is written before anything is read, so a span may rely on an earlier span.
         cache.view(2, heads, -1, size).index_copy_(2, self._slots, torch.cat([key, value]))
-        queries = query[0].unflatten(0, (heads, -1)).transpose(1, 2).contiguous()
+        queries = query.view(heads, -1, tokens, size).transpose(1, 2).contiguous()
         output = torch.empty_like(queries)
         for part in self._parts:
             part.attend(queries, cache, output)

@@ -141,7 +141,7 @@ class Engine:
     def _step(self, plan: list[tuple[_Running, Feed]]) -> None:
         feeds = [feed for _, feed in plan]
         try:
-            logits = self._network.step(feeds).split([feed.logits for feed in feeds])
+            logits = self._network.step(feeds).split_with_sizes([feed.logits for feed in feeds])
         except Exception as error:
             self._recover(error)
             return

@@ -1,6 +1,7 @@
 """Loading a model, and fitting it to this machine."""
 
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -38,8 +39,8 @@ def load(
     name: str, device: str, dtype: torch.dtype
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     """From a folder or the hub's cache, and only failing that from the hub."""
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     try:
         return _load(name, device, dtype, offline=True)
     except (OSError, ValueError):
@@ -52,9 +53,10 @@ def _load(
     name: str, device: str, dtype: torch.dtype, *, offline: bool
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     source = {"local_files_only": offline, "trust_remote_code": False}
-    model, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         name, dtype=dtype, attn_implementation=IMPLEMENTATION, output_loading_info=True, **source
     )
+    model, report = loaded
     if report["missing_keys"]:
         raise ValueError(f"its files lack the weights {min(report['missing_keys'])}")
     tokenizer = AutoTokenizer.from_pretrained(name, **source)

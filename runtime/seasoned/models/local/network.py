@@ -75,11 +75,12 @@ class Network:
         self.adaptable: dict[str, tuple[int, int]] = {}
         self._model = model
         self._adapted: dict[Adapter, Tensor] = {}
+        head = model.get_output_embeddings()  # type: ignore[no-untyped-call]
         for name in [name for name, layer in model.named_modules() if type(layer) is nn.Linear]:
             layer = model.get_submodule(name)
             assert isinstance(layer, nn.Linear)
             # The head sees only some rows, and an expert only those routed to it.
-            if layer is not model.get_output_embeddings() and ".experts." not in name:
+            if layer is not head and ".experts." not in name:
                 self.adaptable[name] = layer.in_features, layer.out_features
             model.set_submodule(name, _Linear(name, layer, self._adapted))
         # One step now shows whether every layer can be served, and how wide the logits are.
