@@ -1,7 +1,7 @@
 """A transformers model, fitted to run one ragged batch at a time."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,8 @@ from seasoned.models.local.attention import RaggedBatch, Span
 from seasoned.models.local.blocks import BLOCK_TOKENS
 
 _TYPICAL_ROWS = 32
+_HALF_STEP = 2**-24
+"""The smallest float16, to which the tiniest weights are rounded."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,23 @@ class Feed:
     adapter: Adapter | None = None
 
 
+def _product(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+    """The quickest way to apply a layer here. Decoding on a CPU is bound by reading weights."""
+    weight, bias = layer.weight.detach(), layer.bias
+    if not (weight.is_cpu and torch.cpu.get_capabilities().get("avx2")):
+        return layer
+    if _fits_half(weight) and "fbgemm" in torch.backends.quantized.supported_engines:
+        halved = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        return lambda x: torch.ops.quantized.linear_dynamic_fp16(x, halved)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+
+
+def _fits_half(weight: Tensor) -> bool:
+    """True of float32 weights that were published in 16 bits."""
+    return weight.dtype == torch.float32 and weight.half().float().allclose(weight, 0, _HALF_STEP)
+
+
 class _Linear(nn.Module):
     """A linear layer that adds each adapter's update to that adapter's rows."""
 
@@ -35,18 +54,10 @@ class _Linear(nn.Module):
         super().__init__()
         self.name = name
         self.adapted = adapted
-        self.bias = layer.bias
-        self.weight = layer.weight.detach()
-        if self.weight.is_cpu and torch.cpu.get_capabilities().get("avx2"):
-            # Otherwise oneDNN rearranges the weights on every call, which dominates decoding.
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _TYPICAL_ROWS)
+        self.product = _product(layer)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor
-        if self.weight.is_mkldnn:
-            y = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        else:
-            y = nn.functional.linear(x, self.weight, self.bias)
+        y = self.product(x)
         for adapter, rows in self.adapted.items():
             if self.name in adapter.updates:
                 down, up = adapter.updates[self.name]
