@@ -12,6 +12,7 @@ from seasoned.records import Role, Usage
 from seasoned.settings import Settings
 from seasoned_actors.connections import ROLES, Embedders, remote_model, server_store
 from seasoned_actors.store_owner import OwnedStore
+from seasoned_actors.trainer import train
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,5 @@ class Recipe:
             models = {role: self.served.get(role) or remote_model(settings, role) for role in ROLES}
             for model in models.values():
                 stack.push_async_callback(model.close)
-            yield Parts(settings, ledger, store, embedders.get(settings), models, opening_usage)
+            embedder = embedders.get(settings)
+            yield Parts(settings, ledger, store, embedder, models, opening_usage, train)

@@ -16,6 +16,7 @@ from seasoned.models.base import Reply, Request
 from seasoned.records import Role, digest
 from seasoned.settings import Settings
 from seasoned_actors.calls import describe, reaching
+from seasoned_actors.placement import SHARE_OF_LAST_GPU
 
 if TYPE_CHECKING:
     from seasoned.models.local.model import LocalModel
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 MAX_ONGOING_REQUESTS = 1024
 # Importing torch and loading weights can keep a replica from answering for this long.
 HEALTH_CHECK_TIMEOUT = 600
-SHARE_OF_LAST_GPU = 1 / 16
 
 _LOGGING = {"log_level": "ERROR", "enable_access_log": False}
 

@@ -12,7 +12,7 @@ after every check that can be made without it.
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -22,6 +22,7 @@ from seasoned.lanes import Crew
 from seasoned.ledger.base import Ledger
 from seasoned.ledger.connect import open_ledger
 from seasoned.parts import Parts
+from seasoned.plugins import make_agent
 from seasoned.records import Role
 from seasoned.settings import CPU_MODEL, Settings
 from seasoned.stream import check_workload
@@ -50,7 +51,10 @@ class Session:
 
     async def prepare(self, workload: Workload) -> Workload:
         """Check all that can fail before a task runs, and fill in the executor's name."""
-        workload = replace(workload, settings=await self._name_models(workload.settings))
+        roles: list[Role] = ["executor"]
+        if make_agent(workload.settings).uses_parammem:
+            roles.append("parammem")
+        workload = replace(workload, settings=await self._name_models(workload.settings, roles))
         await check_workload(self.ledger, workload)
         settings = workload.settings
         await self._check_embedder(settings)
@@ -61,6 +65,11 @@ class Session:
         await experience_of(parts).open()
         await parts.models["executor"].context_window()
         return workload
+
+    async def prepare_training(self, settings: Settings) -> Parts:
+        settings = await self._name_models(settings, ["summarizer", "parammem"])
+        await self._check_embedder(settings)
+        return await self.parts(settings)
 
     async def parts(self, settings: Settings) -> Parts:
         """For use in this process, until the session ends."""
@@ -79,7 +88,8 @@ class Session:
                 async with open_store(self._settings) as store:
                     await Experience(store, embedder, settings.namespace, settings.env).open()
 
-    async def _name_models(self, settings: Settings) -> Settings:
+    async def _name_models(self, settings: Settings, needed: Sequence[Role]) -> Settings:
+        """Only the `needed` roles are worth asking a server, or loading a model, for a name."""
         may_have_gpu = settings.device != "cpu" and (
             self._settings.ray_address or shutil.which("nvidia-smi")
         )
@@ -87,16 +97,20 @@ class Session:
             endpoint = settings.endpoint(role)
             if not (endpoint.model or endpoint.base_url or may_have_gpu):
                 settings = _named(settings, role, CPU_MODEL)
-        executor = settings.endpoint("executor")
-        if executor.base_url:
-            model = remote_model(settings, "executor")
+        for role in needed:
+            settings = _named(settings, role, await self._name(settings, role))
+        return settings
+
+    async def _name(self, settings: Settings, role: Role) -> str:
+        endpoint = settings.endpoint(role)
+        if endpoint.base_url:
+            model = remote_model(settings, role)
             self._stack.push_async_callback(model.close)
             await model.context_window()
-            return _named(settings, "executor", await model.name())
-        if executor.model:
-            return settings
-        server = (await self._deployed()).server()
-        return _named(settings, "executor", await server.default_name(settings, "executor"))
+            return await model.name()
+        if endpoint.model:
+            return endpoint.model
+        return await (await self._deployed()).server().default_name(settings, role)
 
     async def _deployed(self) -> "Deployment":
         async with self._starting:

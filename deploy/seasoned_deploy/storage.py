@@ -7,6 +7,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 
 from seasoned.errors import InputError
 from seasoned.experience import Experience, check_format
+from seasoned.lanes import MANIFEST, Manifest
 from seasoned.ledger.base import Ledger
 from seasoned.ledger.connect import open_ledger
 from seasoned.models.embedders import open_embedder
@@ -62,3 +63,11 @@ async def open_storage(settings: Settings) -> AsyncIterator[tuple[Ledger, Experi
         embedder = open_embedder(settings)
         stack.push_async_callback(embedder.close)
         yield ledger, Experience(store, embedder, settings.namespace, settings.env)
+
+
+async def latest_env(ledger: Ledger, settings: Settings) -> str:
+    """The environment of the namespace's latest run, unless the settings name one."""
+    last_run = (await ledger.documents(settings.namespace, [MANIFEST])).get(MANIFEST)
+    if last_run is None or "env" in settings.model_fields_set:
+        return settings.env
+    return Manifest.model_validate_json(last_run).profile["env"]

@@ -46,6 +46,8 @@ class Serving(Record):
 
     adapters: dict[str, str] = {}
     """Their names, by slot: see `parammem.versions.slot_of`."""
+    trained_at: int = 0
+    """A copy of `History.trained_at`, for those who poll."""
 
 
 class Evaluation(Record):

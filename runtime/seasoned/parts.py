@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from seasoned.ledger.base import Ledger
 from seasoned.models.base import Embedder, Model
+from seasoned.parammem.job import Trainer
 from seasoned.records import Role, Usage
 from seasoned.settings import Settings
 from seasoned.store.base import Store
@@ -19,3 +20,4 @@ class Parts:
     models: Mapping[Role, Model]
     opening_usage: Mapping[Role, Usage] = field(default_factory=dict)
     """What the namespace had used when this run began. The spend cap counts from here."""
+    trainer: Trainer | None = None

@@ -1,18 +1,20 @@
 """One run: feed a stream of tasks to the workers, then evaluate what was learned."""
 
-import asyncio
 import time
-import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 
-from seasoned.errors import DeposedError, HaltError, InputError, OutageError
+from pydantic import JsonValue
+
+from seasoned.errors import DeposedError, HaltError, InputError
 from seasoned.experience import Experience
 from seasoned.feeder import Feeder, Observer, known_results
 from seasoned.lanes import MANIFEST, Crew, Evaluation, Lane, Manifest
 from seasoned.ledger.base import Ledger
-from seasoned.loops.pacing import Pace, outlast, race
+from seasoned.loops.leadership import Leadership
+from seasoned.loops.pacing import race
 from seasoned.loops.view import View
+from seasoned.parammem.schedule import Schedule
+from seasoned.parammem.versions import History
 from seasoned.records import Role, Task, Usage, digest
 from seasoned.settings import Settings
 from seasoned.taskfile import Workload
@@ -56,19 +58,16 @@ class Stream:
     ) -> None:
         self._settings, self._ledger, self._experience = settings, ledger, experience
         self._crew, self._observer = crew, observer
-        self._holder = uuid.uuid4().hex
-        self._lock_lane = f"{settings.namespace}/run"
         self._opening: dict[Role, Usage] = {}
 
     async def run(self, workload: Workload, source: str, generated: bool = False) -> Manifest:
         """Do whatever an earlier run of the same workload left undone."""
-        fence = await self._take_namespace()
+        lock = Leadership(self._ledger, f"{self._settings.namespace}/run", self._settings)
+        fence = await lock.take_over(self._observer.say)
         try:
-            running = self._run(workload, source, generated)
-            return await race(running, self._hold_namespace(fence))
-        finally:
-            with suppress(OutageError, DeposedError):
-                await self._ledger.resign(self._lock_lane, fence)
+            return await lock.during(fence, self._run(workload, source, generated))
+        except DeposedError as error:
+            raise HaltError(str(error)) from error
 
     async def _run(self, workload: Workload, source: str, generated: bool) -> Manifest:
         await check_workload(self._ledger, workload)
@@ -91,9 +90,16 @@ class Stream:
     async def _learn(self, tasks: Sequence[Task]) -> None:
         settings, lane = self._settings, Lane(name=self._settings.namespace)
         feeder = Feeder(settings, self._ledger, lane, self._observer)
-        if await feeder.open(tasks, "Learning"):
+        schedule = Schedule(settings, self._ledger)
+        adapters = await History.read(self._ledger, settings.namespace)
+
+        async def feed() -> None:
+            await feeder.feed()
+            await schedule.finish(adapters, self._observer.say)
+
+        if await feeder.open(tasks, "Learning") or await schedule.due():
             await race(
-                feeder.feed(),
+                feed(),
                 self._crew.work(settings, lane, self._opening),
                 self._crew.consolidate(settings, self._opening),
             )
@@ -103,14 +109,14 @@ class Stream:
         view = await View.read(self._ledger, settings.namespace)
         asked = digest(*(f"{task.id} {task.fingerprint}" for task in tasks))
 
-        def lane(left_out: set[str], learned: int | None) -> str:
+        def lane(left_out: set[str], learned: JsonValue) -> str:
             chosen = settings.model_dump(mode="json", exclude=left_out)
             return f"{settings.namespace}/eval/{digest(asked, chosen, learned)}"
 
         return Evaluation(
             file=str(settings.eval),
             task_ids=tuple(task.id for task in tasks),
-            memory_lane=lane(_INCIDENTAL, view.consolidated),
+            memory_lane=lane(_INCIDENTAL, [view.consolidated, *view.serving.adapters.values()]),
             baseline_lane=lane(_INCIDENTAL | _OF_MEMORY, None),
         )
 
@@ -154,24 +160,3 @@ class Stream:
     async def _save(self, manifest: Manifest) -> None:
         body = manifest.model_dump_json()
         await self._ledger.put_document(self._settings.namespace, MANIFEST, body)
-
-    async def _lock(self) -> int | None:
-        return await self._ledger.lead(self._lock_lane, self._holder, self._settings.lease_seconds)
-
-    async def _take_namespace(self) -> int:
-        """A killed run's lease lapses, and a live run's does not."""
-        if (fence := await self._lock()) is not None:
-            return fence
-        seconds, pace = self._settings.lease_seconds, Pace()
-        self._observer.say(f"Waiting up to {seconds:g} s for an earlier run's leases to lapse.")
-        deadline = time.monotonic() + seconds + 1
-        while (fence := await self._lock()) is None:
-            if time.monotonic() > deadline:
-                raise InputError(f"Another run is using namespace {self._settings.namespace!r}.")
-            await pace.rest(busy=False)
-        return fence
-
-    async def _hold_namespace(self, fence: int) -> Manifest:
-        while await outlast(self._lock, self._settings) == fence:
-            await asyncio.sleep(self._settings.lease_seconds / 3)
-        raise HaltError(f"Another run has taken over namespace {self._settings.namespace!r}.")

@@ -29,6 +29,9 @@ def text_of(request):
 
 
 class Quiet:
+    def __init__(self, said=None):
+        self.said = [] if said is None else said
+
     def begin(self, label, total, threshold):
         pass
 
@@ -36,7 +39,7 @@ class Quiet:
         pass
 
     def say(self, text):
-        pass
+        self.said.append(text)
 
 
 def _unplanned(request):
@@ -53,6 +56,7 @@ class Bench:
         summarizer=_unplanned,
         parammem=_unplanned,
         one_at_a_time=False,
+        trainer=None,
         **settings,
     ):
         pacing = {"concurrency": 1, "max_lag": 0} if one_at_a_time else {}
@@ -60,6 +64,7 @@ class Bench:
         self.ledger = open_ledger(self.settings)
         self.store = EdgeStore(home / "store")
         self.embedder = WordEmbedder()
+        self.trainer, self.said = trainer, []
         self.executor, self.summarizer, self.parammem = (
             ScriptedModel(model) if callable(model) else model
             for model in (executor, summarizer, parammem)
@@ -75,7 +80,10 @@ class Bench:
     def parts(self, settings=None, opening_usage=None):
         models = {role: getattr(self, role) for role in ("executor", "summarizer", "parammem")}
         settings = settings or self.settings
-        return Parts(settings, self.ledger, self.store, self.embedder, models, opening_usage or {})
+        opening = opening_usage or {}
+        return Parts(
+            settings, self.ledger, self.store, self.embedder, models, opening, self.trainer
+        )
 
     async def work(self, settings, lane, opening_usage):
         await Worker(self.parts(settings, opening_usage), lane, settings.concurrency).run()
@@ -85,7 +93,7 @@ class Bench:
 
     async def run(self, tasks, eval_tasks=()):
         """The stream's results, in order. `manifest` then names the evaluation's lanes."""
-        stream = Stream(self.settings, self.ledger, self.experience, self, Quiet())
+        stream = Stream(self.settings, self.ledger, self.experience, self, Quiet(self.said))
         workload = Workload(self.settings, tuple(tasks), tuple(eval_tasks))
         self.manifest = await stream.run(workload, "tasks.jsonl")
         return await self.results(tasks)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from seasoned.errors import HaltError, InputError, SeasonedError, SpendCapError
-from seasoned_deploy.cli import compare, demo, memory, report, run
+from seasoned_deploy.cli import compare, demo, memory, report, run, train
 from seasoned_deploy.cli.output import BAD_INPUT, UNFINISHED, say
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(compare.compare)
 app.command()(demo.demo)
+app.command()(train.train)
 app.command()(report.report)
 app.add_typer(memory.app, name="memory")
 

@@ -8,12 +8,18 @@ from typing import Annotated, Any
 
 import typer
 
+from seasoned.plugins import AGENTS, ENVIRONMENTS, MEMORIES
+
 Flags = Mapping[str, Any]
 Command = Callable[..., None]
 
 
 def _flag(kind: type, metavar: str, help: str) -> Any:
     return Annotated[kind | None, typer.Option(metavar=metavar, help=help, show_default=False)]
+
+
+def _plugin(names: Mapping[str, str], default: str) -> Any:
+    return _flag(str, "NAME", f"{', '.join(names)} or module:Class. Default: {default}")
 
 
 STORAGE: Flags = {
@@ -23,12 +29,12 @@ STORAGE: Flags = {
     "qdrant_url": _flag(str, "URL", "Keep experience on a Qdrant server."),
 }
 ENVIRONMENT: Flags = {
-    "env": _flag(str, "NAME", "answer (default), choice, sql or module:Class."),
+    "env": _plugin(ENVIRONMENTS, "answer"),
     "db": _flag(Path, "FILE", "The SQLite database for --env sql."),
 }
 METHOD: Flags = {
-    "memory": _flag(str, "NAME", "srdp (default), cases, nearest, none or module:Class."),
-    "agent": _flag(str, "NAME", "react (default) or module:Class."),
+    "memory": _plugin(MEMORIES, "srdp"),
+    "agent": _plugin(AGENTS, "react"),
     "feedback": _flag(str, "KIND", "What memory learns: correction (default) or outcome."),
 }
 FILES: Flags = {
@@ -56,7 +62,7 @@ CLUSTER: Flags = {
     "concurrency": _flag(int, "N", "Episodes in flight. Default: 16"),
     "ray_address": _flag(str, "ADDR", "Join this Ray cluster instead of starting one."),
 }
-SEARCHED_ENV = _flag(str, "NAME", "Search this environment. Default: that of the latest run")
+LATEST_ENV = _flag(str, "NAME", "The environment. Default: that of the latest run")
 _EVERYWHERE: Flags = {
     "config": _flag(Path, "FILE", "A TOML or YAML file of settings."),
     "set": _flag(list[str], "KEY=VALUE", "Any setting, such as executor.model=NAME. Repeatable."),

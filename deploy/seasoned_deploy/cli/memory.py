@@ -73,7 +73,7 @@ def show(
 
 
 @app.command()
-@flags.with_settings(flags.STORAGE, flags.EMBEDDER, {"env": flags.SEARCHED_ENV})
+@flags.with_settings(flags.STORAGE, flags.EMBEDDER, {"env": flags.LATEST_ENV})
 def search(
     settings: Settings,
     text: Annotated[str, typer.Argument(metavar="TEXT")],
@@ -82,15 +82,12 @@ def search(
 ) -> None:
     """Find the cases and lessons nearest to a text."""
     from seasoned.experience import Near
-    from seasoned.lanes import MANIFEST, Manifest
-    from seasoned_deploy.storage import open_storage
+    from seasoned_deploy.storage import latest_env, open_storage
 
     async def nearest() -> list[Near[Stored]]:
         async with open_storage(settings) as (ledger, experience):
             await experience.open()
-            last_run = (await ledger.documents(settings.namespace, [MANIFEST])).get(MANIFEST)
-            if last_run and "env" not in settings.model_fields_set:
-                experience.env = Manifest.model_validate_json(last_run).profile["env"]
+            experience.env = await latest_env(ledger, settings)
             found = await experience.near(text, cases=limit, lessons=limit)
             return [*found.lessons, *found.cases]
 

@@ -11,7 +11,7 @@ from seasoned.errors import InputError
 from seasoned.records import Role, Task, digest
 from seasoned.settings import Endpoint, Settings
 from seasoned.taskfile import Workload, load_workload
-from seasoned.taskfile.workload import _select
+from seasoned.taskfile.workload import select
 
 MAX_RUNS = 1000
 
@@ -187,8 +187,8 @@ def _seeded(workload: Workload, seed: int) -> Workload:
     return replace(
         workload,
         settings=settings,
-        tasks=_select(stream, settings, settings.limit),
-        eval_tasks=_select(held_out[0], settings, settings.eval_limit) if held_out else (),
+        tasks=select(stream, settings, settings.limit),
+        eval_tasks=select(held_out[0], settings, settings.eval_limit) if held_out else (),
     )
 
 

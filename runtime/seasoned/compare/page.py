@@ -11,7 +11,7 @@ from seasoned.compare.findings import ArmFindings, Findings, RoundFindings
 from seasoned.compare.scores import Measure, Scores
 from seasoned.report import charts
 from seasoned.report.markup import asset
-from seasoned.report.page import _policy, _replace
+from seasoned.report.page import content_policy, replace_file
 
 _MOST_BANDS = 3
 _TEMPLATES = Environment(
@@ -23,9 +23,9 @@ def write_files(findings: Findings, folder: Path, name: str) -> Findings:
     """Returns the findings with `files` filled in."""
     paths = {kind: folder / f"{name}.{kind}" for kind in ("json", "md", "html")}
     findings = findings.model_copy(update={"files": {k: str(path) for k, path in paths.items()}})
-    _replace(paths["json"], findings.model_dump_json(indent=1) + "\n")
-    _replace(paths["md"], tables.markdown(findings))
-    _replace(paths["html"], render_page(findings))
+    replace_file(paths["json"], findings.model_dump_json(indent=1) + "\n")
+    replace_file(paths["md"], tables.markdown(findings))
+    replace_file(paths["html"], render_page(findings))
     return findings
 
 
@@ -49,7 +49,7 @@ def render_page(findings: Findings) -> str:
         tables=tables.tables(findings),
         plots=plots,
         style=style,
-        policy=_policy(style, ""),
+        policy=content_policy(style, ""),
     )
 
 

@@ -85,7 +85,7 @@ def _rate(values: Values) -> Figure | None:
     if not (means := _by_task(values)):
         return None
     # Means in [0, 1] vary no more than zeros and ones do, so Wilson's interval still covers.
-    interval = wilson(fsum(means.values()), len(means))  # type: ignore[arg-type]
+    interval = wilson(fsum(means.values()), len(means))
     return _figure(interval, len(means), {seed: each.values() for seed, each in values.items()})
 
 

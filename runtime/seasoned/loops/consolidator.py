@@ -2,12 +2,11 @@
 
 The leader follows the journal with two cursors. Admission is prompt and calls no language model.
 The memory method's review trails it, and may take as long as it needs. Both change the store only
-through journal events, so whoever leads next can replay what a crash left undone.
+through journal events, so whoever leads next can replay what a crash left undone. A third loop
+trains ParamMem.
 """
 
-import asyncio
 import logging
-import uuid
 from contextlib import suppress
 
 from seasoned.errors import DeposedError, HaltError, OutageError, SeasonedError
@@ -15,9 +14,11 @@ from seasoned.experience import Experience
 from seasoned.lanes import ADMISSION, METHOD, Admission, MethodProgress
 from seasoned.loops.admission import admit
 from seasoned.loops.eviction import choose_evictions, drop_oldest
+from seasoned.loops.leadership import Leadership
 from seasoned.loops.pacing import Pace, outlast, race
 from seasoned.loops.view import View
 from seasoned.models.metering import Account, Models
+from seasoned.parammem.schedule import Schedule
 from seasoned.parts import Parts
 from seasoned.plugins import make_memory
 from seasoned.protocols import Review, Revision
@@ -33,34 +34,19 @@ log = logging.getLogger(__name__)
 class Consolidator:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._holder = uuid.uuid4().hex
 
     async def run(self) -> None:
         """Lead whenever nobody else does, until cancelled or halted."""
-        settings, pace = self._parts.settings, Pace()
+        parts, pace = self._parts, Pace()
+        leadership = Leadership(parts.ledger, parts.settings.namespace, parts.settings)
         while True:
-            if (fence := await outlast(self._lead, settings)) is None:
+            if (fence := await leadership.take()) is None:
                 await pace.rest(busy=False)
                 continue
             try:
-                await race(_Term(self._parts, fence).serve(), self._keep_lead(fence))
+                await leadership.during(fence, _Term(parts, fence).serve())
             except DeposedError as error:
                 log.warning("%s", error)
-            finally:
-                with suppress(OutageError, DeposedError):
-                    await self._parts.ledger.resign(settings.namespace, fence)
-
-    async def _lead(self) -> int | None:
-        settings = self._parts.settings
-        return await self._parts.ledger.lead(
-            settings.namespace, self._holder, settings.lease_seconds
-        )
-
-    async def _keep_lead(self, fence: int) -> None:
-        while True:
-            await asyncio.sleep(self._parts.settings.lease_seconds / 3)
-            if await outlast(self._lead, self._parts.settings) != fence:
-                raise DeposedError("Another consolidator has taken the lead.")
 
 
 class _Term:
@@ -69,7 +55,7 @@ class _Term:
     def __init__(self, parts: Parts, fence: int) -> None:
         settings = parts.settings
         self._settings, self._ledger, self._lane = settings, parts.ledger, settings.namespace
-        self._fence = fence
+        self._parts, self._fence = parts, fence
         self._experience = Experience(parts.store, parts.embedder, self._lane, settings.env)
         self._memory = make_memory(settings)
         self._account = Account(parts.ledger, settings, parts.opening_usage)
@@ -84,7 +70,7 @@ class _Term:
     async def serve(self) -> None:
         await outlast(self._begin, self._settings)
         try:
-            await race(self._follow(), self._trail())
+            await race(self._follow(), self._trail(), self._train())
         finally:
             with suppress(OutageError, DeposedError):
                 await self._account.settle()
@@ -106,6 +92,10 @@ class _Term:
         pace = Pace()
         while True:
             await pace.rest(busy=await outlast(self._review, self._settings))
+
+    async def _train(self) -> None:
+        schedule = Schedule(self._settings, self._ledger)
+        await schedule.keep(self._parts, self._models, self._fence)
 
     async def _admit(self) -> bool:
         if self._applied - self._trimmed >= min(

@@ -49,6 +49,15 @@ class Version(Record):
     def slot(self) -> str:
         return digest(self.env, self.base, self.target)
 
+    def describe(self) -> str:
+        ours, theirs = self.diversity, self.parent_diversity
+        return (
+            f"{self.name}: {self.state}, from {self.examples} examples. Against "
+            f"{self.parent or 'the base model'}: loss {self.loss:.3f} and {self.parent_loss:.3f} "
+            f"on {self.held_back} held back, pairwise distance {ours.distance:.3f} and "
+            f"{theirs.distance:.3f}, elbow at {ours.clusters} and {theirs.clusters} clusters."
+        )
+
 
 def slot_of(settings: Settings) -> str:
     """An adapter serves only the environment, base model and target that it was trained for."""
@@ -71,7 +80,7 @@ class History(Record):
 
     async def publish(self, ledger: Ledger, namespace: str, fence: int) -> None:
         """Workers poll only the small document, which changes in the same step."""
-        serving = Serving(adapters=self.serving)
+        serving = Serving(adapters=self.serving, trained_at=self.trained_at)
         documents = {VERSIONS: self.model_dump_json(), SERVING: serving.model_dump_json()}
         await ledger.publish(namespace, fence, documents)
 

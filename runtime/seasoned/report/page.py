@@ -72,9 +72,9 @@ async def write_report(
         limits=limits,
         style=style,
         script=script,
-        policy=_policy(style, script),
+        policy=content_policy(style, script),
     )
-    await asyncio.to_thread(_replace, path, page)
+    await asyncio.to_thread(replace_file, path, page)
     return summary.model_copy(update={"report": str(path)})
 
 
@@ -141,7 +141,7 @@ def _figures(state: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple
             yield prefix + key, value
 
 
-def _policy(style: str, script: str) -> str:
+def content_policy(style: str, script: str) -> str:
     """Allows this one style sheet and this one script, and no request at all."""
 
     def source(text: str) -> str:
@@ -153,7 +153,7 @@ def _policy(style: str, script: str) -> str:
     )
 
 
-def _replace(path: Path, text: str) -> None:
+def replace_file(path: Path, text: str) -> None:
     draft = path.parent / f".{uuid4().hex}.draft"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -49,13 +49,13 @@ def load_workload(source: str | Path, settings: Settings) -> Workload:
     stream, *held_out = files
     return Workload(
         settings=settings,
-        tasks=_select(stream, settings, settings.limit),
-        eval_tasks=_select(held_out[0], settings, settings.eval_limit) if held_out else (),
+        tasks=select(stream, settings, settings.limit),
+        eval_tasks=select(held_out[0], settings, settings.eval_limit) if held_out else (),
         files=files,
     )
 
 
-def _select(file: TaskFile, settings: Settings, limit: int | None) -> tuple[Task, ...]:
+def select(file: TaskFile, settings: Settings, limit: int | None) -> tuple[Task, ...]:
     tasks = list(file.tasks.values())
     if settings.shuffle:
         # Ranking by a hash keeps the tasks' order when the file is reordered or grows.

@@ -1,0 +1,38 @@
+"""Fits an adapter in a Ray task, whose process ends with it and so gives its memory back."""
+
+import asyncio
+import os
+from typing import Any
+
+import ray
+
+from seasoned.parammem.job import Fitted, Job
+from seasoned_actors.calls import reaching
+from seasoned_actors.placement import SHARE_OF_LAST_GPU
+
+
+async def train(job: Job) -> Fitted:
+    task: Any = ray.remote(max_calls=1, max_retries=0, num_cpus=0, num_gpus=_gpus(job))(fit_adapter)
+    fitting = task.remote(job)
+    try:
+        with reaching("The trainer"):
+            fitted: Fitted = await fitting
+    except asyncio.CancelledError:
+        ray.cancel(fitting, force=True)
+        raise
+    return fitted
+
+
+def fit_adapter(job: Job) -> Fitted:
+    # Its threads would otherwise spin on the cores that the served models need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    from seasoned.parammem.lora import fit
+
+    return fit(job)
+
+
+def _gpus(job: Job) -> float:
+    """A whole GPU if one is free, and otherwise a place beside the models."""
+    if job.device == "cpu" or not ray.cluster_resources().get("GPU"):
+        return 0
+    return 1 if ray.available_resources().get("GPU", 0) >= 1 else SHARE_OF_LAST_GPU

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from seasoned.errors import OutageError
+from seasoned.parammem.clusters import elbow, mean_distance, spread
+from seasoned.parammem.shelf import FolderShelf
+
+
+def blobs(*sizes):
+    centres = np.repeat(np.eye(16)[: len(sizes)], sizes, axis=0)
+    rows = centres + np.random.default_rng(0).normal(0, 0.01, centres.shape)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def test_a_training_set_takes_in_rare_kinds_of_task():
+    rows = spread(blobs(500, *[2] * 9), 20, seed=0)
+    assert len(set(rows)) == 20
+    assert sum(row >= 500 for row in rows) == 18
+
+
+@pytest.mark.parametrize("kinds", [2, 4, 7])
+def test_the_elbow_is_the_number_of_clusters(kinds):
+    assert elbow(blobs(*[4] * kinds)) == kinds
+
+
+def test_identical_samples_have_no_diversity():
+    same = np.repeat(np.eye(4)[:1], 10, axis=0)
+    assert (mean_distance([same]), elbow(same)) == (0, 1)
+
+
+def test_distance_is_within_a_tasks_samples():
+    axes = np.eye(4)
+    assert mean_distance([axes[[0, 0, 1]], axes[[2, 2, 2]]]) == pytest.approx(1 / 3)
+
+
+def test_a_stored_adapter_cannot_be_replaced(tmp_path):
+    shelf = FolderShelf(tmp_path)
+    shelf.put("default/v1", {"weights": b"old"})
+    with pytest.raises(OutageError, match="Cannot store"):
+        shelf.put("default/v1", {"weights": b"new"})
+    assert shelf.get("default/v1") == {"weights": b"old"}
+    assert [path.name for path in (tmp_path / "default").iterdir()] == ["v1"]
