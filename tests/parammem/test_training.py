@@ -43,7 +43,11 @@ def bench_for(make_bench):
             summarizer=lambda request: "the teacher's warning",
             parammem=lambda request: f"hint {request.seed % 3} by {request.adapter}",
             trainer=Trainer(*outcomes),
-            **{"agent": agent, "env": env, "memory": "none", "attempts": 1, "model": "scripted"},
+            agent=agent,
+            env=env,
+            memory="none",
+            attempts=1,
+            model="scripted",
             training={"every": 30, "diversity_tasks": 1} | training,
         )
 
