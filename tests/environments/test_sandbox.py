@@ -18,8 +18,16 @@ WRAPPED, BARE = Limits(isolation="bubblewrap"), Limits(isolation="process")
 ROW = {"input": "Return 1.", "test_list": ["assert f() == 1"]}
 
 
+@pytest.fixture
+def bubblewrap():
+    if problem := sandbox.bubblewrap_problem():
+        pytest.skip(problem)
+
+
 @pytest.fixture(params=[WRAPPED, BARE], ids=["bubblewrap", "process"])
 def limits(request):
+    if request.param is WRAPPED:
+        request.getfixturevalue("bubblewrap")
     return request.param
 
 
@@ -114,31 +122,31 @@ async def test_each_program_gets_an_empty_folder_that_is_removed(limits, tmp_pat
     assert list(tmp_path.iterdir()) == []
 
 
-async def test_bubblewrap_hides_files(tmp_path):
+async def test_bubblewrap_hides_files(bubblewrap, tmp_path):
     (tmp_path / "private").write_text("x")
     for path in (str(tmp_path / "private"), __file__):
         assert await cause(f"open({path!r})", BARE) is None
         assert "FileNotFoundError" in await cause(f"open({path!r})", WRAPPED)
 
 
-async def test_bubblewrap_leaves_only_the_scratch_folder_writable():
+async def test_bubblewrap_leaves_only_the_scratch_folder_writable(bubblewrap):
     folders = ["/", "/dev", "/dev/shm", f"{os.path.realpath(sys.base_prefix)}/lib", "/tmp"]
     source = f"import os; assert [f for f in {folders} if os.access(f, os.W_OK)] == ['/tmp']"
     assert await cause(source, WRAPPED) is None
 
 
-async def test_under_bubblewrap_limits_stay_and_our_process_is_out_of_reach():
+async def test_under_bubblewrap_limits_stay_and_our_process_is_out_of_reach(bubblewrap):
     raised = "import resource; resource.setrlimit(resource.RLIMIT_AS, (-1, -1))"
     assert "not allowed to raise" in await cause(raised, WRAPPED)
     assert "ProcessLookupError" in await cause(f"import os; os.kill({os.getpid()}, 0)", WRAPPED)
 
 
-async def test_bubblewrap_bounds_the_scratch_folder():
+async def test_bubblewrap_bounds_the_scratch_folder(bubblewrap):
     source = "for n in range(200):\n with open(str(n), 'wb') as file: file.write(bytes(1 << 19))"
     assert "No space left" in await cause(source, WRAPPED)
 
 
-async def test_bubblewrap_cuts_the_network():
+async def test_bubblewrap_cuts_the_network(bubblewrap):
     with socket.create_server(("127.0.0.1", 0)) as server:
         source = f"import socket; socket.socket().connect({server.getsockname()})"
         assert await cause(source, BARE) is None
@@ -170,5 +178,5 @@ async def test_without_bubblewrap_a_run_warns_or_refuses(broken_bubblewrap, tmp_
     assert (await play(workload.tasks[0], workload.settings, "def f(): return 1")).score.reward == 1
 
 
-def test_a_run_that_starts_with_bubblewrap_keeps_it(tmp_path):
+def test_a_run_that_starts_with_bubblewrap_keeps_it(bubblewrap, tmp_path):
     assert load_rows(tmp_path, [ROW], env="code").settings.env_options["isolation"] == "bubblewrap"

@@ -10,6 +10,7 @@ from seasoned.errors import InputError, OutageError
 from seasoned.records import Task
 from seasoned.settings import Settings
 from tests.support.attempts import load_rows, play
+from tests.support.programs import program
 
 WORLD = Settings(env="scienceworld")
 TASK = Task(id="t", input="?", data={"task_name": "find-plant", "variation": 0})
@@ -27,6 +28,7 @@ def jvms():
 
 @pytest.fixture(autouse=True)
 def no_jvm_is_left():
+    program("java")
     yield
     assert jvms() == []
 

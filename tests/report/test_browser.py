@@ -5,11 +5,11 @@ import html
 import json
 import os
 import re
-import shutil
 import subprocess
 
 from seasoned.records import Case, Message, Note, Shown, ToolCall
 from tests.report.recording import NAMESPACE
+from tests.support.programs import program
 
 HOSTILE = '"></pre></title></style><img src=x onerror="hacked=1"><script>hacked=1</script>{{7*7}}'
 
@@ -43,8 +43,7 @@ onload = () => {
 
 
 def look(folder):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "this test needs chromium on PATH"
+    chromium = program("chromium", "chromium-browser")
     driver = folder / "driver.html"
     driver.write_text(DRIVER)
     command = [

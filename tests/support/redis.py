@@ -10,13 +10,15 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from tests.support.programs import program
+
 
 class RedisProcess:
     """Listens on loopback and syncs every write. It comes back on the same port and data."""
 
     def __init__(self, folder, *options, password=None):
         self._folder, self._options, self._password = folder, options, password
-        self._process = None
+        self._program, self._process = program("redis-server"), None
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         login = f":{quote(password, safe='')}@" if password else ""
@@ -35,7 +37,7 @@ class RedisProcess:
     def start(self):
         self._folder.mkdir(parents=True, exist_ok=True)
         log = self._folder / "redis.log"
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = [self._program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         command += ["--appendonly", "yes", "--appendfsync", "always", "--logfile", str(log)]
         command += ["--requirepass", self._password or "", *self._options]
         log.write_text("")
