@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -63,9 +63,15 @@ def setting_types(model: type[BaseModel] = Settings, parent: Key = ()) -> dict[K
     types: dict[Key, Any] = {}
     for name, field in model.model_fields.items():
         types[*parent, name] = field.annotation
-        if isinstance(field.default, BaseModel):
-            types |= setting_types(type(field.default), (*parent, name))
+        if group := _group_in(field.annotation):
+            types |= setting_types(group, (*parent, name))
     return types
+
+
+def _group_in(annotation: Any) -> type[BaseModel] | None:
+    return next(
+        (t for t in (annotation, *get_args(annotation)) if hasattr(t, "model_fields")), None
+    )
 
 
 _TYPES = setting_types()
@@ -92,6 +98,8 @@ def _read(path: Path) -> Mapping[str, object]:
 def _leaves(key: Key, value: object, source: str) -> Iterator[_Given]:
     """One item per value, so that a group given in two places is merged."""
     if isinstance(value, Mapping) and (not key or _is_group(_TYPES.get(key))):
+        if key and not value:  # An empty group, such as `vllm`, is not an absent one.
+            yield _Given(key, {}, source)
         for name, inner in value.items():
             yield from _leaves((*key, str(name)), inner, source)
     else:
@@ -126,7 +134,7 @@ def _parse(key: Key, text: str) -> object:
 
 
 def _is_group(annotation: Any) -> bool:
-    return get_origin(annotation) is dict or hasattr(annotation, "model_fields")
+    return get_origin(annotation) is dict or _group_in(annotation) is not None
 
 
 def _check_known(item: _Given) -> None:
@@ -146,7 +154,8 @@ def _put(values: dict[str, Any], key: Key, value: object) -> None:
         if not isinstance(values.get(name), dict):
             values[name] = {}
         values = values[name]
-    values[key[-1]] = value
+    if value != {} or not isinstance(values.get(key[-1]), dict):
+        values[key[-1]] = dict(value) if isinstance(value, dict) else value
 
 
 def _explain(error: ValidationError, given: Sequence[_Given]) -> InputError:
@@ -157,8 +166,9 @@ def _explain(error: ValidationError, given: Sequence[_Given]) -> InputError:
     if not where:
         return InputError(f"Bad settings: {cause}.")
     if problem["type"] == "string_pattern_mismatch":
+        schemes = "s3://" if where[-1] == "adapter_url" else "http:// or https://"
         cause = (
-            "it must start with http:// or https://"
+            f"it must start with {schemes}"
             if where[-1].endswith("url")
             else "use up to 100 of A-Z, a-z, 0-9, dot, dash and underscore, a letter or digit first"
         )

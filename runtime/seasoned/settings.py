@@ -23,7 +23,23 @@ REFLECTIVE_ATTEMPTS = 5
 REFLECTIVE_AGENTS = ("reflexion", "dot", "dot-bank", "paramagent", "paramagent-plus")
 
 Share = Annotated[float, Field(gt=0, le=1)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
 HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class Vllm(Record):
+    """An engine that `seasoned serve` runs through `ray.serve.llm`."""
+
+    min_replicas: NonNegativeInt = 1
+    max_replicas: PositiveInt = 1
+    target_requests: PositiveInt = 32
+    """In flight on each replica, past which another is added."""
+    max_requests: PositiveInt = 256
+    tensor_parallel: PositiveInt = 1
+    accelerator_type: str | None = None
+    tool_parser: str | None = "hermes"
+    prefix_caching: bool = True
+    engine_kwargs: dict[str, JsonValue] = {}
 
 
 class Endpoint(Record):
@@ -37,6 +53,7 @@ class Endpoint(Record):
     input_price: NonNegativeFloat | None = None
     output_price: NonNegativeFloat | None = None
     extra_body: dict[str, JsonValue] = {}
+    vllm: Vllm | None = None
 
 
 class Training(Record):
@@ -55,15 +72,39 @@ class Training(Record):
     epochs: Annotated[int, Field(ge=1, le=100)] = 3
     diversity_tasks: Annotated[int, Field(ge=1, le=100)] = 2
     max_seconds: PositiveFloat = 21_600.0
+    resources: dict[str, PositiveFloat] = {}
+    """What the trainer asks Ray for. Empty is a GPU if the cluster has one."""
+
+
+class Service(Record):
+    """What only `seasoned serve` uses."""
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65_535)] = 8000
+    envs: dict[Name, dict[str, JsonValue]] = {}
+    """Further environments that a task may name, each with settings of its own."""
+    api_replicas: PositiveInt = 1
+    min_workers: NonNegativeInt = 1
+    max_workers: PositiveInt = 4
+    worker_cpus: NonNegativeFloat = 0.0
+    idle_seconds: NonNegativeFloat = 60.0
+    drain_seconds: NonNegativeFloat = 30.0
+    max_namespaces: PositiveInt = 100
+    max_batch: PositiveInt = 1000
+    max_body_bytes: PositiveInt = 10_000_000
 
 
 class Settings(Record):
     # Where things live
     home: Path = Path(".seasoned")
-    namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")] = "default"
+    namespace: Name = "default"
     redis_url: str | None = Field(default=None, repr=False)
     qdrant_url: HttpUrl | None = Field(default=None, repr=False)
     ray_address: str | None = None
+    adapter_url: Annotated[str, Field(pattern=r"^s3://\S+$")] | None = None
+    url: HttpUrl | None = None
+    """A running service, for the commands that talk to one."""
+    service: Service = Service()
 
     # What runs
     env: str = "answer"
@@ -97,6 +138,7 @@ class Settings(Record):
     context_window: PositiveInt | None = None
     input_price: NonNegativeFloat | None = None
     output_price: NonNegativeFloat | None = None
+    vllm: Vllm | None = None
     executor: Endpoint = Endpoint()
     summarizer: Endpoint = Endpoint()
     parammem: Endpoint = Endpoint()

@@ -25,6 +25,7 @@ _INCIDENTAL = {
     *("home", "redis_url", "qdrant_url", "ray_address", "limit", "eval", "input_price"),
     *("output_price", "request_timeout", "request_retries", "max_spend", "max_total_tokens"),
     *("concurrency", "workers", "lease_seconds", "retry_seconds", "max_lag", "ledger"),
+    *("adapter_url", "url", "service"),
 }
 _OF_MEMORY = {"memory", "memory_options", "feedback", "read", "max_cases", "max_episodes"}
 
@@ -110,7 +111,7 @@ class Stream:
         asked = digest(*(f"{task.id} {task.fingerprint}" for task in tasks))
 
         def lane(left_out: set[str], learned: JsonValue) -> str:
-            chosen = settings.model_dump(mode="json", exclude=left_out)
+            chosen = settings.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
             return f"{settings.namespace}/eval/{digest(asked, chosen, learned)}"
 
         return Evaluation(

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self, get_args
 
+from pydantic import JsonValue
+
 from seasoned import plugins
 from seasoned.compare.plan import Overrides, Plan, override
 from seasoned.errors import InputError
-from seasoned.records import Role, Task, digest
+from seasoned.records import Record, Role, Task, digest
 from seasoned.settings import Endpoint, Settings
 from seasoned.taskfile import Workload, load_workload
 from seasoned.taskfile.workload import select
@@ -27,7 +29,7 @@ _INCIDENTAL = {
     *("home", "redis_url", "qdrant_url", "ray_address", "ledger", "workers", "lease_seconds"),
     *("retry_seconds", "request_timeout", "request_retries", "max_spend", "max_total_tokens"),
     *("input_price", "output_price", "api_key_env", "embed_api_key_env"),
-    *("limit", "eval", "eval_limit"),
+    *("limit", "eval", "eval_limit", "adapter_url", "url", "service"),
 }
 
 
@@ -221,9 +223,13 @@ def _key(settings: Settings) -> str:
     roles: tuple[Role, ...] = get_args(Role)
     rest = _INCIDENTAL | set(roles) | set(Endpoint.model_fields)
     return digest(
-        settings.model_dump(mode="json", exclude=rest),
-        [settings.endpoint(role).model_dump(mode="json", exclude=_INCIDENTAL) for role in roles],
+        _changed(settings, rest), [_changed(settings.endpoint(role), _INCIDENTAL) for role in roles]
     )
+
+
+def _changed(record: Record, left_out: set[str]) -> JsonValue:
+    """Without defaults, so that a release which adds a setting still finds earlier runs."""
+    return record.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
 
 
 def _names(tasks: Sequence[Task]) -> str:
