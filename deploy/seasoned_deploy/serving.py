@@ -13,6 +13,7 @@ from ray.serve.exceptions import RayServeException
 
 from seasoned.errors import InputError, OutageError
 from seasoned.models.base import Reply, Request
+from seasoned.parammem.mirror import Mirror
 from seasoned.records import Role, digest
 from seasoned.settings import Settings
 from seasoned_actors.calls import describe, reaching
@@ -34,7 +35,8 @@ class ModelSpec:
     name: str | None
     device: Literal["auto", "cpu", "cuda"]
     context_window: int | None
-    adapters: Path
+    adapters: Path | str
+    """Their folder, or their bucket's URL."""
 
 
 class ModelReplica:
@@ -45,12 +47,16 @@ class ModelReplica:
         self._spec = spec
         self._model: LocalModel | None = None
         self._loading = asyncio.Lock()
+        source = spec.adapters
+        self._mirror = Mirror(source) if isinstance(source, str) else None
         # Ray allows one thread to an actor that reserves no core.
         os.environ.pop("OMP_NUM_THREADS", None)
         if threads:
             os.environ["OMP_NUM_THREADS"] = threads
 
     async def complete(self, request: Request) -> Reply:
+        if request.adapter and self._mirror:
+            await self._mirror.fetch(request.adapter)
         return await (await self._loaded()).complete(request)
 
     async def describe(self) -> tuple[str, int]:
@@ -67,7 +73,25 @@ class ModelReplica:
         from seasoned.models.local.model import LocalModel
 
         spec = self._spec
-        return LocalModel(spec.name, spec.device, spec.context_window, adapters=spec.adapters)
+        adapters = self._mirror.folder if self._mirror else Path(spec.adapters)
+        return LocalModel(spec.name, spec.device, spec.context_window, adapters=adapters)
+
+
+def bind_replica(
+    spec: ModelSpec, name: str, cpus: float, gpus: float, threads: str | None = None
+) -> serve.Application:
+    deployment: Any = serve.deployment(
+        ModelReplica,
+        name=name,
+        max_ongoing_requests=MAX_ONGOING_REQUESTS,
+        health_check_timeout_s=HEALTH_CHECK_TIMEOUT,
+        graceful_shutdown_timeout_s=1,
+        graceful_shutdown_wait_loop_s=0.1,
+        ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
+        logging_config=_LOGGING,
+    )
+    application: serve.Application = deployment.bind(spec, threads)
+    return application
 
 
 class ServedModel:
@@ -126,7 +150,7 @@ class ModelServer:
                     endpoint.model,
                     settings.device,
                     endpoint.context_window,
-                    self._home / "adapters",
+                    settings.adapter_url or self._home / "adapters",
                 )
                 self._handles[endpoint.model] = await asyncio.to_thread(self._deploy, spec)
         return ServedModel(self._handles[endpoint.model], endpoint.context_window)
@@ -144,21 +168,13 @@ class ModelServer:
 
     def _deploy(self, spec: ModelSpec) -> Any:
         logging.getLogger("ray.serve").disabled = True
-        deployment: Any = serve.deployment(
-            ModelReplica,
-            max_ongoing_requests=MAX_ONGOING_REQUESTS,
-            health_check_timeout_s=HEALTH_CHECK_TIMEOUT,
-            graceful_shutdown_timeout_s=1,
-            graceful_shutdown_wait_loop_s=0.1,
-            ray_actor_options={"num_cpus": 0, "num_gpus": self._take_gpu(spec.device)},
-            logging_config=_LOGGING,
-        )
+        gpus, threads = self._take_gpu(spec.device), os.environ.get("OMP_NUM_THREADS")
+        application = bind_replica(spec, "ModelReplica", 0, gpus, threads)
         # The same home and model give the same name, so a rerun replaces what a killed run left.
         name = f"seasoned-{digest(str(self._home), spec.name)}"
         self._applications.append(name)
         try:
             serve.start(proxy_location="Disabled", logging_config=_LOGGING)
-            application = deployment.bind(spec, os.environ.get("OMP_NUM_THREADS"))
             return serve.run(application, name=name, route_prefix=None)
         except (RuntimeError, RayServeException) as error:
             raise OutageError(f"Ray Serve did not start the model ({describe(error)}).") from error

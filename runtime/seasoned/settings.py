@@ -194,7 +194,7 @@ class Settings(Record):
     def endpoint(self, role: Role) -> Endpoint:
         shared = self.model_dump(include=set(Endpoint.model_fields))
         own: Endpoint = getattr(self, role)
-        return Endpoint(**shared | own.model_dump(exclude_none=True))
+        return Endpoint(**shared | {name: value for name, value in own if value is not None})
 
     def profile(self) -> dict[str, str]:
         """The settings that results must share before they may be counted together."""

@@ -4,10 +4,11 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
-from seasoned.errors import OutageError
+from seasoned.errors import InputError, OutageError
 from seasoned.settings import Settings
 
 Files = Mapping[str, bytes]
@@ -22,11 +23,24 @@ class Shelf(Protocol):
 
     def get(self, name: str) -> Files: ...
 
-    def delete(self, name: str) -> None: ...
+    def delete(self, name: str) -> None:
+        """Never fails: an adapter that is left behind only takes up room."""
+
+    def clear(self, namespace: str) -> None:
+        """Delete all of the namespace's adapters."""
 
 
 def open_shelf(settings: Settings) -> Shelf:
-    return FolderShelf(settings.home / "adapters")
+    url = settings.adapter_url
+    return bucket_shelf(url) if url else FolderShelf(settings.home / "adapters")
+
+
+def bucket_shelf(url: str) -> Shelf:
+    if find_spec("boto3") is None:
+        raise InputError('The adapter_url setting needs its extra: pip install ".[s3]".')
+    from seasoned.parammem.s3_shelf import S3Shelf
+
+    return S3Shelf(url)
 
 
 class FolderShelf:
@@ -61,6 +75,16 @@ class FolderShelf:
 
     def delete(self, name: str) -> None:
         shutil.rmtree(self._root / name, ignore_errors=True)
+
+    def clear(self, namespace: str) -> None:
+        try:
+            shutil.rmtree(self._root / namespace)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise OutageError(
+                f"Cannot delete the adapters of {namespace}: {error.strerror}."
+            ) from error
 
 
 def _sync(*paths: Path) -> None:
