@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, get_args
 
 from seasoned.models.base import Embedder
 from seasoned.models.embedders import open_embedder
+from seasoned.parammem.shelf import adapter_folder
 from seasoned.records import Role
 from seasoned.settings import Settings
 from seasoned.store.base import Store
@@ -40,4 +41,7 @@ def server_store(url: str) -> Store:
 def remote_model(settings: Settings, role: Role) -> "RemoteModel":
     from seasoned.models.remote import RemoteModel  # So does the OpenAI client.
 
-    return RemoteModel(settings.endpoint(role), settings.request_timeout, settings.request_retries)
+    endpoint = settings.endpoint(role)
+    if not (endpoint.adapter_path or settings.adapter_url):  # The server may be on this machine.
+        endpoint = endpoint.model_copy(update={"adapter_path": str(adapter_folder(settings))})
+    return RemoteModel(endpoint, settings.request_timeout, settings.request_retries)

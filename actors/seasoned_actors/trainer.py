@@ -2,17 +2,25 @@
 
 import asyncio
 import os
+from dataclasses import replace
 from typing import Any
 
 import ray
 
+from seasoned.errors import InputError
 from seasoned.parammem.job import Fitted, Job
-from seasoned_actors.calls import reaching
+from seasoned_actors.calls import describe, reaching
 from seasoned_actors.placement import SHARE_OF_LAST_GPU
 
 
 async def train(job: Job) -> Fitted:
-    task: Any = ray.remote(max_calls=1, max_retries=0, num_cpus=0, num_gpus=_gpus(job))(fit_adapter)
+    asked = _asked(job)
+    if job.options.resources and not asked["num_gpus"]:  # Any GPU in sight is another's.
+        job = replace(job, device="cpu")
+    try:
+        task: Any = ray.remote(max_calls=1, max_retries=0, **asked)(fit_adapter)
+    except ValueError as error:
+        raise InputError(f"Ray refuses training.resources ({describe(error)}).") from error
     fitting = task.remote(job)
     try:
         with reaching("The trainer"):
@@ -29,6 +37,17 @@ def fit_adapter(job: Job) -> Fitted:
     from seasoned.parammem.lora import fit
 
     return fit(job)
+
+
+def _asked(job: Job) -> dict[str, Any]:
+    """Ray takes its own kinds of resource only as options of their own."""
+    custom = dict(job.options.resources)
+    return {
+        "num_gpus": custom.pop("GPU", 0) if custom else _gpus(job),
+        "num_cpus": custom.pop("CPU", 0),
+        "memory": custom.pop("memory", None),
+        "resources": custom,
+    }
 
 
 def _gpus(job: Job) -> float:

@@ -14,6 +14,7 @@ from ray.serve.exceptions import RayServeException
 from seasoned.errors import InputError, OutageError
 from seasoned.models.base import Reply, Request
 from seasoned.parammem.mirror import Mirror
+from seasoned.parammem.shelf import bucket_shelf
 from seasoned.records import Role, digest
 from seasoned.settings import Settings
 from seasoned_actors.calls import describe, reaching
@@ -48,7 +49,7 @@ class ModelReplica:
         self._model: LocalModel | None = None
         self._loading = asyncio.Lock()
         source = spec.adapters
-        self._mirror = Mirror(source) if isinstance(source, str) else None
+        self._mirror = Mirror(bucket_shelf(source)) if isinstance(source, str) else None
         # Ray allows one thread to an actor that reserves no core.
         os.environ.pop("OMP_NUM_THREADS", None)
         if threads:
@@ -103,7 +104,7 @@ class ServedModel:
         self._described: tuple[str, int] | None = None
 
     async def complete(self, request: Request) -> Reply:
-        reply: Reply = await self._call("complete", request)
+        reply: Reply = await call_replica(self._handle, "complete", request)
         return reply
 
     async def context_window(self) -> int:
@@ -118,20 +119,21 @@ class ServedModel:
         """Others are still using the deployment."""
 
     async def _describe(self) -> tuple[str, int]:
-        self._described = self._described or await self._call("describe")
+        self._described = self._described or await call_replica(self._handle, "describe")
         return self._described
 
-    async def _call(self, method: str, *arguments: object) -> Any:
-        try:
-            with reaching("The model's replica"):
-                response = getattr(self._handle, method).remote(*arguments)
-                try:
-                    return await response
-                except asyncio.CancelledError:
-                    response.cancel()
-                    raise
-        except RayServeException as error:
-            raise OutageError(f"The model is not being served ({describe(error)}).") from error
+
+async def call_replica(handle: Any, method: str, *arguments: object) -> Any:
+    try:
+        with reaching("The model's replica"):
+            response = getattr(handle, method).remote(*arguments)
+            try:
+                return await response
+            except asyncio.CancelledError:
+                response.cancel()
+                raise
+    except RayServeException as error:
+        raise OutageError(f"The model is not being served ({describe(error)}).") from error
 
 
 class ModelServer:

@@ -17,10 +17,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from seasoned.errors import InputError
 from seasoned.experience import Experience
 from seasoned.lanes import Crew
 from seasoned.ledger.base import Ledger
 from seasoned.ledger.connect import open_ledger
+from seasoned.parammem.shelf import open_shelf
 from seasoned.parts import Parts
 from seasoned.plugins import make_agent
 from seasoned.records import Role
@@ -93,8 +95,14 @@ class Session:
         may_have_gpu = settings.device != "cpu" and (
             self._settings.ray_address or shutil.which("nvidia-smi")
         )
+        open_shelf(settings)  # A missing extra is refused now, and not after the first training.
         for role in ROLES:
             endpoint = settings.endpoint(role)
+            if endpoint.vllm and not endpoint.base_url:
+                raise InputError(
+                    "Only `seasoned serve` runs vLLM engines: unset vllm, or start `vllm serve` "
+                    "and give its address as --base-url."
+                )
             if not (endpoint.model or endpoint.base_url or may_have_gpu):
                 settings = _named(settings, role, CPU_MODEL)
         for role in needed:

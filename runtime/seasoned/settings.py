@@ -1,5 +1,6 @@
 """Every setting, with its default."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -14,7 +15,7 @@ from pydantic import (
 )
 
 from seasoned.ledger.base import LedgerLimits
-from seasoned.records import Record, Role
+from seasoned.records import Record, Role, digest
 
 CPU_MODEL = "ibm-granite/granite-4.0-350m"
 GPU_MODEL = "Qwen/Qwen3-8B"
@@ -41,6 +42,14 @@ class Vllm(Record):
     prefix_caching: bool = True
     engine_kwargs: dict[str, JsonValue] = {}
 
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError(f"min_replicas is above max_replicas ({self.max_replicas})")
+        if self.target_requests > self.max_requests:
+            raise ValueError(f"max_requests is below target_requests ({self.target_requests})")
+        return self
+
 
 class Endpoint(Record):
     """One role's model. What is left out comes from the settings of the same name."""
@@ -53,6 +62,8 @@ class Endpoint(Record):
     input_price: NonNegativeFloat | None = None
     output_price: NonNegativeFloat | None = None
     extra_body: dict[str, JsonValue] = {}
+    adapter_path: str | None = None
+    """Where the vLLM server at `base_url` sees the adapters' folder."""
     vllm: Vllm | None = None
 
 
@@ -204,4 +215,14 @@ class Settings(Record):
             "memory": self.memory,
             "feedback": self.feedback,
             "model": self.endpoint("executor").model or "",
+        }
+
+    def terms(self) -> dict[str, str]:
+        """Further settings that they must share, which a report need not name."""
+        return {
+            # From the home, so that a folder which holds both can be moved.
+            "db": os.path.relpath(self.db.resolve(), self.home.resolve()) if self.db else "",
+            "env_options": digest(self.env_options),
+            "success_threshold": str(self.success_threshold),
+            "attempts": str(self.attempts),
         }

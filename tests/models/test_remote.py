@@ -193,11 +193,43 @@ async def test_refused_sampling_fields_are_renamed_or_left_out(server, connect, 
 async def test_an_adapter_is_named_as_its_server_expects(server, connect, listed, name):
     server.models = ("base", *listed)
     server.script = in_turn(error(404, "no such adapter"), "ok")
-    model = connect(model="base")
+    model = connect(model="base", adapter_path="/adapters")
     with pytest.raises(OutageError, match="no such adapter"):
         await model.complete(ask(adapter="v2"))
     await model.complete(ask(adapter="v2"))
     assert server.requests[-1]["model"] == name
+
+
+class Vllm(OpenAIServer):
+    """Loads adapters from `folder` on request, and has none after a restart."""
+
+    def __init__(self, folder):
+        super().__init__(self.chat, models=("base",))
+        self.folder, self.loads = folder, 0
+
+    def chat(self, body):
+        return body["model"] if body["model"] in self.models else error(404, "It does not exist.")
+
+    def answer(self, path, headers, body):
+        if path != "/v1/load_lora_adapter":
+            return super().answer(path, headers, body)
+        if body["lora_path"] != f"{self.folder}/{body['lora_name']}":
+            return error(404, f"No adapter found for {body['lora_path']}")
+        self.models, self.loads = (*self.models, body["lora_name"]), self.loads + 1
+        return 200, {}, "Success"
+
+
+async def test_an_adapter_is_loaded_once_and_again_after_a_restart(connect):
+    with Vllm("/mnt/adapters") as vllm:
+        model = connect(base_url=vllm.url, model="base", adapter_path="/mnt/adapters/")
+        for loads in 1, 2:
+            vllm.models = ("base",)
+            for _ in range(2):
+                assert (await model.complete(ask(adapter="a/v1"))).message.content == "a/v1"
+            assert vllm.loads == loads
+        lost = connect(base_url=vllm.url, model="base", adapter_path="/elsewhere")
+        with pytest.raises(OutageError, match=r"finds no adapter at /elsewhere/a/v2: set parammem"):
+            await lost.complete(ask(adapter="a/v2"))
 
 
 async def test_the_window_comes_from_the_setting_the_server_or_the_default(server, connect):
@@ -254,6 +286,7 @@ async def test_an_unreachable_server_halts_only_at_first_contact(connect):
     ("reply", "raised", "said"),
     [
         (error(404, "The model `m` does not exist."), HaltError, "has no model 'm'"),
+        (error(403, "Flagged by moderation"), OutageError, "Flagged"),
         (error(429, "Out of credit", "insufficient_quota"), HaltError, "Out of credit"),
         (error(400, "This model's maximum context length is 8"), ContextOverflowError, "maximum"),
         (error(400, "Shorten it", "context_length_exceeded"), ContextOverflowError, "Shorten"),

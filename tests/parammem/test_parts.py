@@ -1,8 +1,11 @@
+import asyncio
+
 import numpy as np
 import pytest
 
 from seasoned.errors import OutageError
 from seasoned.parammem.clusters import elbow, mean_distance, spread
+from seasoned.parammem.mirror import Mirror
 from seasoned.parammem.shelf import FolderShelf
 
 
@@ -40,3 +43,25 @@ def test_a_stored_adapter_cannot_be_replaced(tmp_path):
         shelf.put("default/v1", {"weights": b"new"})
     assert shelf.get("default/v1") == {"weights": b"old"}
     assert [path.name for path in (tmp_path / "default").iterdir()] == ["v1"]
+
+
+def test_clearing_a_namespace_spares_the_others(tmp_path):
+    shelf = FolderShelf(tmp_path)
+    for name in "team/v1", "team/v2", "team2/v1":
+        shelf.put(name, {"weights": b"1"})
+    shelf.clear("team")
+    shelf.clear("never-trained")
+    assert [path.name for path in tmp_path.iterdir()] == ["team2"]
+
+
+async def test_a_mirror_keeps_the_adapters_used_last(tmp_path, monkeypatch):
+    monkeypatch.setattr("seasoned.parammem.mirror.KEPT", 2)
+    source = FolderShelf(tmp_path)
+    mirror = Mirror(source)
+    for name in "a/v1", "a/v2", "a/v3":
+        source.put(name, {"weights": name.encode()})
+    await asyncio.gather(mirror.fetch("a/v1"), mirror.fetch("a/v1"), mirror.fetch("a/v2"))
+    source.delete("a/v1")
+    await mirror.fetch("a/v1")
+    await mirror.fetch("a/v3")
+    assert sorted(file.read_text() for file in mirror.folder.rglob("weights")) == ["a/v1", "a/v3"]

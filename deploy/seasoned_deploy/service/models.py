@@ -10,9 +10,12 @@ from ray.serve.handle import DeploymentHandle
 
 from seasoned.errors import InputError
 from seasoned.models.base import Model
+from seasoned.parammem.shelf import adapter_folder, open_shelf
+from seasoned.plugins import make_agent
 from seasoned.records import Role, digest
 from seasoned.settings import CPU_MODEL, GPU_MODEL, Settings
 from seasoned_actors.connections import ROLES
+from seasoned_deploy.service.engine_model import NEEDS_BUCKET, EngineModel
 from seasoned_deploy.serving import ModelSpec, ServedModel, bind_replica
 
 
@@ -30,6 +33,7 @@ def name_models(settings: Settings) -> Settings:
 def bind_models(settings: Settings) -> dict[Role, Application]:
     """For the roles that have no URL. With vLLM, Ray must be running."""
     settings = name_models(settings)
+    open_shelf(settings)  # A missing extra is refused now, and not after the first training.
     sharing: dict[str, list[Role]] = defaultdict(list)
     for role in ROLES:
         endpoint = settings.endpoint(role)
@@ -45,7 +49,10 @@ def bind_models(settings: Settings) -> dict[Role, Application]:
 
 def as_model(handle: DeploymentHandle[object], settings: Settings, role: Role) -> Model:
     """A picklable model, from the handle to what `bind_models` gave for the role."""
-    return ServedModel(handle, settings.endpoint(role).context_window)
+    endpoint = settings.endpoint(role)
+    if endpoint.vllm:
+        return EngineModel(handle, name_models(settings), role)
+    return ServedModel(handle, endpoint.context_window)
 
 
 def _bind(settings: Settings, model: str, roles: Sequence[Role]) -> Application:
@@ -60,6 +67,8 @@ def _bind(settings: Settings, model: str, roles: Sequence[Role]) -> Application:
     window = max(filter(None, windows)) if all(windows) else None
     name = f"model-{re.sub(r'[^A-Za-z0-9]+', '-', model)[-40:].strip('-')}-{digest(model)[:8]}"
     if endpoints[0].vllm:
+        if "parammem" in roles and not settings.adapter_url and make_agent(settings).uses_parammem:
+            raise InputError(NEEDS_BUCKET)
         if find_spec("vllm") is None:
             raise InputError('The vllm setting needs its extra: pip install ".[vllm]".')
         from seasoned_deploy.service.vllm import bind_engine
@@ -67,6 +76,6 @@ def _bind(settings: Settings, model: str, roles: Sequence[Role]) -> Application:
         return bind_engine(settings, roles, name, window)
     # What nodes a cluster will have is not known yet, so only `cuda` asks for a GPU.
     on_gpu = settings.device == "cuda"
-    adapters = settings.adapter_url or settings.home.absolute() / "adapters"
+    adapters = settings.adapter_url or adapter_folder(settings)
     spec = ModelSpec(model, "cuda" if on_gpu else "cpu", window, adapters)
     return bind_replica(spec, name, cpus=settings.service.worker_cpus, gpus=int(on_gpu))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
@@ -68,24 +69,14 @@ class RefusedError(OutageError):
         return self.status == 404 or named is not None
 
 
-class Api:
-    def __init__(self, base_url: str, key_variable: str, timeout: float, retries: int) -> None:
-        self._key_variable = key_variable
-        self._key = os.environ.get(key_variable, "").strip()
+class Caller(ABC):
+    """What holds for any way of reaching a server."""
+
+    def __init__(self, name: str, timeout: float, retries: int) -> None:
+        self.name = name
+        """For messages, so without anything that may be a secret."""
         self._timeout = timeout
         self._retries = retries
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise HaltError(f"{key_variable} holds characters that no key has: set it again.")
-        url = urlsplit(base_url)
-        self.name = f"The server at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        """For messages, so without the parts of the URL that may hold a secret."""
-        # The client's own retries are off, since they would not cover a reply of the wrong shape.
-        self._client = openai.AsyncOpenAI(
-            base_url=base_url,
-            api_key=self._key or "none",
-            timeout=openai.Timeout(None, connect=CONNECT_TIMEOUT),
-            max_retries=0,
-        )
 
     async def call(
         self, path: str, body: Mapping[str, Any] | None, parse: Callable[[bytes], Parsed]
@@ -100,8 +91,8 @@ class Api:
         )
         return await retrying(self._call_once, path, body, parse)
 
-    async def close(self) -> None:
-        await self._client.close()
+    @abstractmethod
+    async def _send(self, path: str, body: Mapping[str, Any] | None) -> bytes: ...
 
     async def _call_once(
         self, path: str, body: Mapping[str, Any] | None, parse: Callable[[bytes], Parsed]
@@ -109,19 +100,11 @@ class Api:
         # Causes are dropped throughout: a server may echo the key, and a traceback would show it.
         try:
             async with asyncio.timeout(self._timeout):
-                if body is None:
-                    raw = await self._client.get(path, cast_to=bytes)
-                else:
-                    raw = await self._client.post(path, body=body, cast_to=bytes)
+                raw = await self._send(path, body)
         except TimeoutError:
             raise UnreachableError(
                 f"{self.name} did not answer within {self._timeout:g} seconds."
             ) from None
-        except openai.APIConnectionError as error:
-            cause = self._quote(str(error.__cause__ or "") or error.message)
-            raise UnreachableError(f"{self.name} cannot be reached: {cause}.") from None
-        except openai.APIStatusError as error:
-            raise self._meaning(error) from None
         try:
             return parse(raw)
         except ValueError as error:
@@ -131,27 +114,77 @@ class Api:
                 f"{self.name} sent a reply of the wrong shape{cause}: {sent}."
             ) from None
 
-    def _meaning(self, error: openai.APIStatusError) -> Exception:
-        status, body = error.status_code, error.body
-        said = str(body.get("message", body) if isinstance(body, dict) else body)
-        reason = f"{error.code or ''} {error.param or ''} {said[:4000]}"
+    def _meaning(
+        self,
+        status: int,
+        said: str,
+        code: str | None = None,
+        param: str | None = None,
+        wait: float = 0.0,
+    ) -> Exception:
+        reason = f"{code or ''} {param or ''} {said[:4000]}"
         message = f"{self.name} answered {status}: {self._quote(said)}."
-        if status == 401 or (status == 400 and "api key" in reason.lower()):
-            problem = "refused the key in" if self._key else "needs a key in"
-            return HaltError(f"{self.name} {problem} {self._key_variable}.")
-        if status in (402, 403) or error.code == "insufficient_quota":
+        if status == 402 or code == "insufficient_quota":
             return HaltError(message)
         if status == 413 or (status != 429 and _OVERFLOW.search(reason)):
             return ContextOverflowError(message)
         if status in (408, 409, 429) or (status >= 500 and status != 501):
-            return TransientError(message, _retry_after(error.response.headers))
+            return TransientError(message, wait)
         return RefusedError(message, status, reason)
 
     def _quote(self, text: str) -> str:
-        """A server's words, as one short and printable line without the key."""
-        text = clip(text.replace(self._key, "[key]") if self._key else text, 300)
-        printable = "".join(letter if letter.isprintable() else " " for letter in text)
+        """A server's words, as one short and printable line."""
+        printable = "".join(letter if letter.isprintable() else " " for letter in clip(text, 300))
         return " ".join(printable.split()).rstrip(".") or "(nothing)"
+
+
+class Api(Caller):
+    """Over HTTP."""
+
+    def __init__(self, base_url: str, key_variable: str, timeout: float, retries: int) -> None:
+        url = urlsplit(base_url)
+        name = f"The server at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        super().__init__(name, timeout, retries)
+        self._key_variable = key_variable
+        self._key = os.environ.get(key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise HaltError(f"{key_variable} holds characters that no key has: set it again.")
+        # The client's own retries are off, since they would not cover a reply of the wrong shape.
+        self._client = openai.AsyncOpenAI(
+            base_url=base_url,
+            api_key=self._key or "none",
+            timeout=openai.Timeout(None, connect=CONNECT_TIMEOUT),
+            max_retries=0,
+        )
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _send(self, path: str, body: Mapping[str, Any] | None) -> bytes:
+        try:
+            if body is None:
+                return await self._client.get(path, cast_to=bytes)
+            return await self._client.post(path, body=body, cast_to=bytes)
+        except openai.APIConnectionError as error:
+            cause = self._quote(str(error.__cause__ or "") or error.message)
+            raise UnreachableError(f"{self.name} cannot be reached: {cause}.") from None
+        except openai.APIStatusError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: openai.APIStatusError) -> Exception:
+        status, body = error.status_code, error.body
+        said = str(body.get("message", body) if isinstance(body, dict) else body)
+        if status == 401 or (status == 400 and "api key" in said[:4000].lower()):
+            problem = "refused the key in" if self._key else "needs a key in"
+            return HaltError(f"{self.name} {problem} {self._key_variable}.")
+        # To a chat request, 403 may be about that one prompt, as when moderation flags it.
+        if status == 403 and error.request.method == "GET":
+            return HaltError(f"{self.name} answered 403: {self._quote(said)}.")
+        wait = _retry_after(error.response.headers)
+        return self._meaning(status, said, error.code, error.param, wait)
+
+    def _quote(self, text: str) -> str:
+        return super()._quote(text.replace(self._key, "[key]") if self._key else text)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

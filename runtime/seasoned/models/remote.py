@@ -1,30 +1,18 @@
 """A language model behind an OpenAI-compatible URL."""
 
 import asyncio
-import logging
-import re
-from functools import partial
-from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, ValidationError
 
-from seasoned.errors import HaltError, InputError
+from seasoned.errors import HaltError, InputError, OutageError
 from seasoned.models.api import Api, RefusedError, UnreachableError
 from seasoned.models.base import Reply, Request
-from seasoned.models.shaping import shape_name, shapings, unwrap
-from seasoned.models.wire import chat_body, read_completion
+from seasoned.models.negotiation import Negotiator
 from seasoned.settings import Endpoint
 
 DEFAULT_CONTEXT_WINDOW = 8192
 
-# Fields that a call can do without, each with the name to send it under once a server refuses it.
-_OPTIONAL = {"max_tokens": "max_completion_tokens", "temperature": None, "seed": None}
-_UNSUPPORTED = re.compile(
-    r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated", re.I
-)
-_ABOUT_SHAPE = re.compile(r"response.?format|schema|json.?(object|mode)|grammar|structured", re.I)
-
-log = logging.getLogger(__name__)
+_NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class _Card(BaseModel):
@@ -48,9 +36,7 @@ class RemoteModel:
         self._api = Api(endpoint.base_url, endpoint.api_key_env, timeout, retries)
         self._listing: asyncio.Task[dict[str, _Card]] | None = None
         self._adapters: dict[str, str] = {}
-        self._refused_fields: set[str] = set()
-        self._refused_shapings: dict[str, int] = {}
-        self._warnings: set[str] = set()
+        self._negotiator = Negotiator(self._api, endpoint.extra_body)
 
     async def name(self) -> str:
         """The model that the settings name, or else the only one that the server has."""
@@ -69,64 +55,67 @@ class RemoteModel:
         return self._endpoint.context_window or (card and card.window) or DEFAULT_CONTEXT_WINDOW
 
     async def complete(self, request: Request) -> Reply:
-        model = await (self._adapter_name(request.adapter) if request.adapter else self.name())
+        if request.adapter:
+            return await self._complete_adapted(request, request.adapter)
+        model = await self.name()
         try:
-            reply = await self._negotiate(request, {"model": model} | chat_body(request))
+            return await self._negotiator.complete(request, model)
         except RefusedError as error:
-            # An adapter may be on its way, and other work can go on without it.
-            if request.adapter or not error.is_unknown_model:
+            if not error.is_unknown_model:
                 raise
             raise HaltError(
                 f"{self._api.name} has no model {model!r}: check --model, and that --base-url "
                 "has the whole path, which usually ends in /v1."
             ) from None
-        if request.adapter:
-            self._adapters[request.adapter] = model
-        if reply.reasoned and not (reply.message.content.strip() or reply.message.tool_calls):
-            self._warn(
-                "sent reasoning and no answer: raise max_reply_tokens, "
-                "or turn reasoning off in extra_body"
-            )
-        return unwrap(request, reply)
 
     async def close(self) -> None:
         if self._listing:
             self._listing.cancel()
         await self._api.close()
 
-    async def _negotiate(self, request: Request, plain: dict[str, Any]) -> Reply:
-        """Ask again without whatever the server refuses, and remember that once it has helped."""
-        bodies, shape = shapings(request, plain), shape_name(request)
-        step = self._refused_shapings.get(shape, 0) if len(bodies) > 1 else 0
-        refused = set(self._refused_fields)
-        while True:
-            body = _without(bodies[step], refused) | self._endpoint.extra_body
+    async def _complete_adapted(self, request: Request, adapter: str) -> Reply:
+        if known := self._adapters.get(adapter):
             try:
-                reply = await self._api.call(
-                    "/chat/completions", body, partial(read_completion, request)
-                )
-                break
+                return await self._negotiator.complete(request, known)
             except RefusedError as error:
-                if fields := _refused_in(error.reason) & body.keys() - refused:
-                    refused |= fields
-                elif step + 1 < len(bodies) and _ABOUT_SHAPE.search(error.reason):
-                    step += 1
-                else:
+                if not error.is_unknown_model:
                     raise
-        self._refused_fields |= refused
-        for field in refused:
-            if _OPTIONAL[field] is None:
-                self._warn(f"refuses {field}, so its own default applies")
-        if step:
-            self._refused_shapings[shape] = step
-            self._warn("refuses a JSON schema, so replies are not held to their shape")
+                self._adapters.pop(adapter, None)  # The server has restarted and forgotten it.
+        # vLLM knows an adapter by its own name. Ray Serve loads `base:adapter` on demand.
+        loaded = adapter in await self._list() or await self._load(adapter)
+        model = adapter if loaded else f"{await self.name()}:{adapter}"
+        try:
+            reply = await self._negotiator.complete(request, model)
+        except RefusedError as error:
+            if loaded or not error.is_unknown_model:
+                raise
+            # No reason to halt: other work can go on without the adapter.
+            raise OutageError(
+                f"{error} To load adapters, vLLM needs VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, "
+                "and their folder at parammem.adapter_path."
+            ) from None
+        self._adapters[adapter] = model
         return reply
 
-    async def _adapter_name(self, adapter: str) -> str:
-        """vLLM lists an adapter under its own name. Ray Serve loads `base:adapter` on demand."""
-        if adapter in self._adapters:
-            return self._adapters[adapter]
-        return adapter if adapter in await self._list() else f"{await self.name()}:{adapter}"
+    async def _load(self, adapter: str) -> bool:
+        """False if this server cannot be asked to."""
+        if (folder := self._endpoint.adapter_path) is None:
+            return False
+        body = {"lora_name": adapter, "lora_path": f"{folder.rstrip('/')}/{adapter}"}
+        try:
+            await self._api.call("/load_lora_adapter", body, bytes)
+        except RefusedError as error:
+            if "already been loaded" in error.reason:
+                return True
+            if "No adapter found" in error.reason:
+                raise OutageError(
+                    f"{self._api.name} finds no adapter at {body['lora_path']}: "
+                    "set parammem.adapter_path to where it sees the adapters' folder."
+                ) from None
+            if error.status in _NO_SUCH_ROUTE:
+                return False
+            raise
+        return True
 
     async def _cards(self) -> dict[str, _Card]:
         """Callers that arrive together share one request, and so one failure."""
@@ -142,20 +131,6 @@ class RemoteModel:
             return {card.id: card for card in _Cards.model_validate_json(raw).data}
         except (RefusedError, ValidationError):
             return {}
-
-    def _warn(self, problem: str) -> None:
-        if problem not in self._warnings:
-            self._warnings.add(problem)
-            log.warning("%s %s.", self._api.name, problem)
-
-
-def _refused_in(reason: str) -> set[str]:
-    return {field for field in _OPTIONAL if field in reason and _UNSUPPORTED.search(reason)}
-
-
-def _without(body: dict[str, Any], refused: set[str]) -> dict[str, Any]:
-    renamed = {_OPTIONAL[key] if key in refused else key: value for key, value in body.items()}
-    return {key: value for key, value in renamed.items() if key is not None}
 
 
 def _some(names: list[str]) -> str:

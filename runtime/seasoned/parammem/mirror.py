@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from seasoned.parammem.shelf import FolderShelf, bucket_shelf
+from seasoned.parammem.shelf import FolderShelf, Shelf
 
 KEPT = 128
 
@@ -12,8 +12,8 @@ KEPT = 128
 class Mirror:
     """A name never gets other weights, so a copy never goes stale."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, source: Shelf) -> None:
+        self._source = source
         self._scratch = tempfile.TemporaryDirectory(prefix="seasoned-adapters-")
         self.folder = Path(self._scratch.name)
         self._copies = FolderShelf(self.folder)
@@ -33,4 +33,4 @@ class Mirror:
 
     def _copy(self, name: str) -> None:
         if not (self.folder / name).is_dir():
-            self._copies.put(name, bucket_shelf(self._url).get(name))
+            self._copies.put(name, self._source.get(name))

@@ -32,7 +32,11 @@ class Shelf(Protocol):
 
 def open_shelf(settings: Settings) -> Shelf:
     url = settings.adapter_url
-    return bucket_shelf(url) if url else FolderShelf(settings.home / "adapters")
+    return bucket_shelf(url) if url else FolderShelf(adapter_folder(settings))
+
+
+def adapter_folder(settings: Settings) -> Path:
+    return settings.home.absolute() / "adapters"
 
 
 def bucket_shelf(url: str) -> Shelf:

@@ -1,0 +1,72 @@
+"""A role's picklable view of a vLLM engine, reached through its Serve handle."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from seasoned.errors import HaltError, OutageError
+from seasoned.models.api import Caller, TransientError
+from seasoned.models.base import Reply, Request
+from seasoned.models.negotiation import Negotiator
+from seasoned.records import Role
+from seasoned.settings import Endpoint, Settings
+from seasoned_deploy.serving import call_replica
+
+Answer = tuple[int, str]
+"""An HTTP status and a JSON body."""
+
+NEEDS_BUCKET = "ParamMem on vLLM needs adapter_url, as the engines load adapters from a bucket."
+
+
+def served_name(endpoint: Endpoint) -> str:
+    """Ray takes whatever follows the first colon for an adapter's name."""
+    return str(endpoint.model).replace(":", "-")
+
+
+class EngineModel:
+    def __init__(self, handle: Any, settings: Settings, role: Role) -> None:
+        endpoint = settings.endpoint(role)
+        self._name, self._limit = served_name(endpoint), endpoint.context_window
+        self._has_adapters = bool(settings.adapter_url)
+        self._engine = _EngineCaller(handle, self._name, settings)
+        self._negotiator = Negotiator(self._engine, endpoint.extra_body)
+        self._window: int | None = None
+
+    async def complete(self, request: Request) -> Reply:
+        if request.adapter and not self._has_adapters:
+            raise HaltError(NEEDS_BUCKET)
+        model = f"{self._name}:{request.adapter}" if request.adapter else self._name
+        return await self._negotiator.complete(request, model)
+
+    async def context_window(self) -> int:
+        window = self._window = self._window or await self._engine.call("", None, _read_window)
+        return min(self._limit or window, window)
+
+    async def close(self) -> None:
+        """Others are still using the deployment."""
+
+
+class _EngineCaller(Caller):
+    def __init__(self, handle: Any, model: str, settings: Settings) -> None:
+        name = f"The vLLM engine for {model}"
+        super().__init__(name, settings.request_timeout, settings.request_retries)
+        self._handle, self._model = handle, model
+
+    async def _send(self, path: str, body: Mapping[str, Any] | None) -> bytes:
+        handle = self._handle
+        if body and body["model"] != self._model:
+            # Serve prefers a replica that has this adapter, and any other one loads it first.
+            handle = handle.options(multiplexed_model_id=body["model"])
+        try:
+            answer: Answer = await call_replica(handle, "answer", body)
+        except OutageError as error:  # Another replica may take it.
+            raise TransientError(str(error)) from error
+        status, sent = answer
+        if status != 200:
+            failure = json.loads(sent)
+            raise self._meaning(status, failure["message"], param=failure.get("param"))
+        return sent.encode()
+
+
+def _read_window(raw: bytes) -> int:
+    return int(json.loads(raw)["max_model_len"])
