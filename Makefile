@@ -39,3 +39,16 @@ $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '$(EVERYTHING)'
 	$(BIN)/pip install --quiet $(BFCL)
 	touch $@ $(VENV)/installed
+
+.PHONY: chart-schema check-kubernetes
+
+chart-schema: $(VENV)/installed-dev
+	$(BIN)/python k8s/values_schema.py
+
+check-kubernetes: $(VENV)/installed-dev build/kubernetes-tools/installed
+	$(BIN)/pytest checks/kubernetes --disable-warnings $(ARGS)
+
+build/kubernetes-tools/installed:
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge actionlint etcd \
+		shellcheck kubernetes-client=1.34 kubernetes-server=1.34 kubernetes-helm=4 seaweedfs=4.18
+	touch $@

@@ -1,0 +1,123 @@
+"""What the chart renders, as Ray and Seasoned read it."""
+
+import copy
+import json
+
+import pytest
+from ray.autoscaler._private.kuberay.autoscaling_config import (
+    _derive_autoscaling_config_from_ray_cr,
+)
+from ray.serve.schema import HTTPOptionsSchema, ServeApplicationSchema, ServeDeploySchema
+
+from checks.kubernetes.rendering import PROFILES, Refused, render
+from seasoned.configuration import load_settings
+
+
+@pytest.fixture(scope="module")
+def releases():
+    return {profile: render(profile) for profile in PROFILES}
+
+
+def settings_of(release, pod="head"):
+    [application] = release.serve_config["applications"]
+    return load_settings(defaults=application["args"], environ=release.environment(pod))
+
+
+def resources_of(release):
+    """What Ray's own autoscaler expects of a pod in each group."""
+    cluster = {"metadata": {"name": "a", "namespace": "a"}, "spec": copy.deepcopy(release.cluster)}
+    groups = _derive_autoscaling_config_from_ray_cr(cluster)["available_node_types"]
+    return {name: group["resources"] for name, group in groups.items()}
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_ray_reads_the_serve_config(releases, profile):
+    config = releases[profile].serve_config
+    ServeDeploySchema.model_validate(config)
+    # Ray ignores a name that it does not know.
+    assert config.keys() <= ServeDeploySchema.model_fields.keys()
+    assert config["http_options"].keys() <= HTTPOptionsSchema.model_fields.keys()
+    assert config["applications"][0].keys() <= ServeApplicationSchema.model_fields.keys()
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_ray_pod_loads_the_same_settings(releases, profile):
+    release = releases[profile]
+    settings = settings_of(release)
+    for group in release.cluster["workerGroupSpecs"]:
+        assert settings_of(release, group["groupName"]) == settings
+    password = release.environment("redis")["REDISCLI_AUTH"]
+    assert settings.redis_url == f"redis://:{password}@seasoned-redis:6379/0"
+    assert settings.qdrant_url == "http://seasoned-qdrant:6333"
+    key = release.environment("qdrant")["QDRANT__SERVICE__API_KEY"]
+    assert release.environment()["QDRANT_API_KEY"] == key != password
+    assert not any(pod["spec"]["enableServiceLinks"] for pod in release.pods.values())
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_most_workers_and_the_model_fit_the_most_pods(releases, profile):
+    release = releases[profile]
+    settings, cpu = settings_of(release), release.cluster["workerGroupSpecs"][0]
+    places = resources_of(release)["cpu"]["CPU"] // settings.service.worker_cpus
+    local_models = not (settings.base_url or settings.vllm)
+    assert places * cpu["maxReplicas"] >= settings.service.max_workers + local_models
+
+
+def test_only_the_trainer_fits_the_trainers_pod(releases):
+    groups, settings = resources_of(releases["gpu"]), settings_of(releases["gpu"])
+    asked = settings.training.resources.items()
+    assert [name for name, has in groups.items() if has.get("GPU")] == ["gpu"]
+    assert [name for name, has in groups.items() if asked <= has.items()] == ["trainer"]
+    assert groups["trainer"]["CPU"] == 0
+    assert releases["gpu"].container("trainer")["resources"]["limits"]["nvidia.com/gpu"] == 1
+    assert settings.adapter_url
+
+
+def test_secrets_reach_the_pods_only_through_the_secret():
+    given = {"SEASONED_REDIS_URL": "rediss://:hush@cache:6380/1", "OPENAI_API_KEY": "hush"}
+    release = render("external", "redis.enabled=false", values={"secrets": given})
+    assert given.items() <= release.environment("cpu").items()
+    assert settings_of(release).redis_url == given["SEASONED_REDIS_URL"]
+    assert "hush" not in json.dumps(release.manifests)
+    assert "redis" not in release.pods
+
+
+def test_settings_arrive_as_they_were_given():
+    given = {"max_cases": 5_000_000, "labels": ["no", "1"], "vllm": {}, "temperature": 0.5}
+    release = render("external", "groups.gpu.maxReplicas=1", values={"settings": given})
+    assert given.items() <= release.serve_config["applications"][0]["args"].items()
+
+
+def test_no_peers_admits_nobody():
+    release = render("cpu", values={"networkPolicy": {"clients": [], "prometheus": []}})
+    rules = release.one("NetworkPolicy", "seasoned-ray")["spec"]["ingress"]
+    assert len(rules) == 2
+    assert all(rule["from"] for rule in rules)
+
+
+@pytest.mark.parametrize(
+    ("profile", "assignment", "complaint"),
+    [
+        ("cpu", "groups.cpu.maxReplica=3", "maxReplica"),
+        ("cpu", "settings.service.max_worker=3", "max_worker"),
+        ("cpu", "settings.concurrency=0", "concurrency"),
+        ("cpu", "settings.redis_url=redis://:hush@cache", "redis_url"),
+        ("cpu", "redis.enabled=false", "SEASONED_REDIS_URL"),
+        ("cpu", "qdrant.url=http://mine", "qdrant.enabled"),
+        ("cpu", "secrets.LEDGER_PASSWORD=a@b", "goes into a URL"),
+        ("cpu", "existingSecret=mine,secrets.HF_TOKEN=a", "either secrets"),
+        ("cpu", "settings.agent=paramagent", "needs a bucket"),
+        ("cpu", "groups.cpu.minReplicas=9", "more than its maxReplicas"),
+        (
+            "cpu",
+            "groups.cpu.resources.limits.cpu=1500m,settings.service.worker_cpus=3",
+            "worker_cpus",
+        ),
+        ("cpu", "settings.summarizer.vllm.max_replicas=1", "groups.gpu.maxReplicas"),
+        ("gpu", "settings.vllm.tensor_parallel=2", "tensor_parallel GPUs"),
+        ("gpu", "adapters.url=s3://mine/adapters", "seaweedfs.enabled"),
+    ],
+)
+def test_bad_values_are_refused(profile, assignment, complaint):
+    with pytest.raises(Refused, match=complaint):
+        render(profile, assignment)

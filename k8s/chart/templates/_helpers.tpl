@@ -1,0 +1,59 @@
+{{/* No version and no app.kubernetes.io/name: a changed label replaces the Ray cluster, and
+     KubeRay selects its pods by a name of its own. */}}
+{{- define "seasoned.labels" -}}
+app.kubernetes.io/part-of: seasoned
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "seasoned.component" -}}
+{{ include "seasoned.labels" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "seasoned.secretName" -}}
+{{ .Values.existingSecret | default (printf "%s-secrets" .Release.Name) }}
+{{- end }}
+
+{{/* An entry of `env`. Takes (list $ VARIABLE KEY). */}}
+{{- define "seasoned.fromSecret" -}}
+- name: {{ index . 1 }}
+  valueFrom:
+    secretKeyRef: {name: {{ include "seasoned.secretName" (first .) | quote }}, key: {{ last . }}}
+{{- end }}
+
+{{/* The keys that the Secret must hold. */}}
+{{- define "seasoned.requiredKeys" -}}
+SEASONED_API_KEY {{ ternary "LEDGER_PASSWORD" "SEASONED_REDIS_URL" .Values.redis.enabled }}
+{{- if .Values.qdrant.enabled }} QDRANT_API_KEY{{ end }}
+{{- if .Values.seaweedfs.enabled }} AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY{{ end }}
+{{- end }}
+
+{{/* What every pod's spec starts with. Takes (list $ POD_VALUES UID). */}}
+{{- define "seasoned.podDefaults" -}}
+# Kubernetes would otherwise set SEASONED_REDIS_PORT and the like, which are unknown settings.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  fsGroup: {{ last . }}
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- with pick (index . 1) "nodeSelector" "tolerations" "affinity" "priorityClassName" "runtimeClassName" }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "seasoned.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}

@@ -1,0 +1,121 @@
+# docs/kubernetes.md explains these. Start from a file in k8s/profiles.
+
+image:
+  repository: seasoned
+  tag: cpu
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+  rayVersion: 2.61.0
+
+# Anything that a --config file may hold (docs/settings.md), except addresses that the chart sets.
+settings:
+  service:
+    worker_cpus: 1
+    drain_seconds: 30
+
+# Variables for every Ray pod, kept in a Secret: OPENAI_API_KEY, HF_TOKEN and the like.
+# SEASONED_API_KEY and the keys of the chart's own servers are generated unless they are given.
+secrets: {}
+# A Secret of yours with the same keys, instead.
+existingSecret: ""
+
+# For every Ray pod.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+serviceAccountName: ""
+
+head:
+  resources:
+    requests: {cpu: 1, memory: 4Gi}
+    limits: {cpu: 2, memory: 4Gi}
+
+# A group with maxReplicas 0 is left out. Every pod also takes nodeSelector, tolerations, affinity,
+# priorityClassName, runtimeClassName and annotations.
+groups:
+  # Workers, and the local model if there is one.
+  cpu:
+    minReplicas: 1
+    maxReplicas: 4
+    resources:
+      requests: {cpu: 2, memory: 6Gi}
+      limits: {cpu: 2, memory: 6Gi}
+  # vLLM's engines.
+  gpu:
+    minReplicas: 0
+    maxReplicas: 0
+    resources:
+      requests: {cpu: 4, memory: 48Gi}
+      limits: {cpu: 4, memory: 48Gi, nvidia.com/gpu: 1}
+    tolerations:
+      - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  # ParamMem's training jobs.
+  trainer:
+    minReplicas: 0
+    maxReplicas: 0
+    resources:
+      requests: {cpu: 4, memory: 48Gi}
+      limits: {cpu: 4, memory: 48Gi, nvidia.com/gpu: 1}
+    tolerations:
+      - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+autoscaler:
+  idleSeconds: 120
+
+redis:
+  # If false, give secrets.SEASONED_REDIS_URL.
+  enabled: true
+  image: redis:8.2
+  storage: 10Gi
+  resources:
+    requests: {cpu: 250m, memory: 2Gi}
+    limits: {cpu: 1, memory: 2Gi}
+
+qdrant:
+  # If false, give `url`, and secrets.QDRANT_API_KEY.
+  enabled: true
+  url: ""
+  image: qdrant/qdrant:v1.19.0-unprivileged
+  storage: 20Gi
+  resources:
+    requests: {cpu: 500m, memory: 4Gi}
+    limits: {cpu: 2, memory: 4Gi}
+
+# ParamMem's adapters go to a bucket of yours, or to the chart's SeaweedFS.
+adapters:
+  url: ""
+  endpoint: ""
+  region: us-east-1
+
+seaweedfs:
+  enabled: false
+  image: chrislusf/seaweedfs:4.18
+  storage: 20Gi
+  resources:
+    requests: {cpu: 100m, memory: 512Mi}
+    limits: {cpu: 1, memory: 2Gi}
+
+# Lists of NetworkPolicy peers.
+networkPolicy:
+  enabled: true
+  clients:
+    - podSelector: {}
+  prometheus:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  operator:
+    - namespaceSelector: {}
+      podSelector:
+        matchLabels: {app.kubernetes.io/component: kuberay-operator}
+  # Egress rules for Ray's pods, besides those to each other and the chart's servers.
+  # Without any, egress is open.
+  egress: []
+
+monitoring:
+  # A PodMonitor and a PrometheusRule, which need the Prometheus operator.
+  enabled: true
+  interval: 30s
+  # Those by which your Prometheus selects them.
+  labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false

@@ -1,0 +1,32 @@
+# Qwen3-8B on one to four vLLM engines, and one more GPU while ParamMem trains.
+image:
+  tag: gpu
+
+settings:
+  model: Qwen/Qwen3-8B
+  context_window: 16384
+  concurrency: 32
+  vllm:
+    min_replicas: 1
+    max_replicas: 4
+  service:
+    api_replicas: 2
+    max_workers: 8
+
+head:
+  resources:
+    requests: {cpu: 2, memory: 8Gi}
+    limits: {cpu: 4, memory: 8Gi}
+
+groups:
+  gpu:
+    minReplicas: 1
+    maxReplicas: 4
+  trainer:
+    maxReplicas: 1
+
+seaweedfs:
+  enabled: true
+
+monitoring:
+  dashboard: true
