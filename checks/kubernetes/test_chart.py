@@ -66,10 +66,10 @@ def test_the_most_workers_and_the_model_fit_the_most_pods(releases, profile):
 def test_only_the_trainer_fits_the_trainers_pod(releases):
     groups, settings = resources_of(releases["gpu"]), settings_of(releases["gpu"])
     asked = settings.training.resources.items()
-    assert [name for name, has in groups.items() if has.get("GPU")] == ["gpu"]
+    assert "GPU" in settings.training.resources  # Without it, the trainer keeps to the CPU.
+    # An engine reserves a core beside its first GPU.
+    assert [name for name, has in groups.items() if has.get("GPU") and has["CPU"]] == ["gpu"]
     assert [name for name, has in groups.items() if asked <= has.items()] == ["trainer"]
-    assert groups["trainer"]["CPU"] == 0
-    assert releases["gpu"].container("trainer")["resources"]["limits"]["nvidia.com/gpu"] == 1
     assert settings.adapter_url
 
 
@@ -115,6 +115,11 @@ def test_no_peers_admits_nobody():
         ),
         ("cpu", "settings.summarizer.vllm.max_replicas=1", "groups.gpu.maxReplicas"),
         ("gpu", "settings.vllm.tensor_parallel=2", "tensor_parallel GPUs"),
+        (
+            "gpu",
+            r"groups.gpu.resources.limits.nvidia\.com/gpu=3,settings.vllm.tensor_parallel=2",
+            "multiple",
+        ),
         ("gpu", "adapters.url=s3://mine/adapters", "seaweedfs.enabled"),
     ],
 )

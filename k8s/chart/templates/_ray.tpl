@@ -5,7 +5,7 @@
 {{- $_ := set $ours "adapter_url" . }}
 {{- end }}
 {{- if and .Values.groups.trainer.maxReplicas (not (dig "training" "resources" nil .Values.settings)) }}
-{{- $_ := set $ours "training" (dict "resources" (dict "trainer" 1)) }}
+{{- $_ := set $ours "training" (dict "resources" (dict "GPU" 1 "trainer" 1)) }}
 {{- end }}
 {{- mergeOverwrite (deepCopy .Values.settings) $ours | toYaml }}
 {{- end }}
@@ -25,8 +25,6 @@
 - {name: RAY_USAGE_STATS_REPORT_URL, value: "http://127.0.0.1:9/"}
 # Prometheus would otherwise need the token, which lets its holder run code.
 - {name: RAY_AUTH_SKIP_METRICS, value: "1"}
-# The trainer uses a GPU that Ray does not know of, so Ray must not hide it.
-- {name: RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO, value: "0"}
 - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ include "seasoned.drainSeconds" . | quote }}}
 {{- range include "seasoned.requiredKeys" . | splitList " " }}
 {{ include "seasoned.fromSecret" (list $ . .) }}

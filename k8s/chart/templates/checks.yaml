@@ -48,8 +48,9 @@
 {{- range $resource, $count := $values.groups.gpu.resources.limits }}
 {{- if hasSuffix "gpu" $resource }}{{ $gpus = add $gpus $count }}{{ end }}
 {{- end }}
-{{- if gt (.vllm.tensor_parallel | default 1 | int) (int $gpus) }}
-{{- fail "A pod of groups.gpu needs at least vllm.tensor_parallel GPUs in its resources.limits." }}
+{{- /* With GPUs left over, Ray would complete an engine from the trainer's pod. */}}
+{{- if or (not $gpus) (mod $gpus (.vllm.tensor_parallel | default 1)) }}
+{{- fail "groups.gpu.resources.limits needs a multiple of vllm.tensor_parallel GPUs." }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -43,9 +43,8 @@ spec:
         rayStartParams:
           object-store-memory: "200000000"
           {{- if eq $name "trainer" }}
-          # Ray is told of neither its GPU nor its cores, so no engine or worker can be placed here.
+          # Engines and workers reserve a core, so none can be placed here.
           num-cpus: "0"
-          num-gpus: "0"
           resources: '"{\"trainer\": 1}"'
           {{- end }}
         template: {{- include "seasoned.rayPod" (list $ $group false) | nindent 10 }}
