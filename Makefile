@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EVERYTHING := .[dev,math,scienceworld]
+EVERYTHING := .[dev,math,s3,scienceworld]
 # Only its simulators and data are used, so its own pins stay out.
 BFCL := --no-deps bfcl-eval==2026.3.23
 
@@ -27,6 +27,32 @@ lock:
 	build/lock/bin/pip install --quiet torch==2.13.0 '$(EVERYTHING)'
 	build/lock/bin/pip list --format=freeze --exclude seasoned --exclude pip > build/frozen.txt
 	sed -E '/^(nvidia|cuda|triton)/d; s/\+.*//' build/frozen.txt > constraints.txt
+
+.PHONY: lock-gpu check-vllm
+GPU_BUILD ?= build/vllm
+
+# vLLM needs other versions of torch, transformers and FastAPI than constraints.txt has.
+lock-gpu: $(GPU_BUILD)/tools/bin/uv
+	$< pip compile pyproject.toml --extra vllm --extra math --extra scienceworld --quiet \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_35 \
+		--no-header --no-annotate --output-file constraints-gpu.txt $(ARGS)
+
+check-vllm: $(GPU_BUILD)/env/installed $(GPU_BUILD)/programs/bin/weed
+	PATH="$$PATH:$(abspath $(GPU_BUILD))/programs/bin" $(GPU_BUILD)/env/bin/pytest checks/vllm $(ARGS)
+
+$(GPU_BUILD)/tools/bin/uv:
+	$(PYTHON) -m venv $(GPU_BUILD)/tools
+	$(GPU_BUILD)/tools/bin/pip install --quiet uv
+
+$(GPU_BUILD)/env/installed: pyproject.toml constraints-gpu.txt | $(GPU_BUILD)/tools/bin/uv
+	$| venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	$| pip install --quiet --python $(@D) --constraint constraints-gpu.txt \
+		--editable '.[vllm]' pytest pytest-asyncio pytest-timeout
+	touch $@
+
+$(GPU_BUILD)/programs/bin/weed:
+	micromamba create --quiet --yes --prefix $(abspath $(GPU_BUILD))/programs -c conda-forge \
+		seaweedfs kubernetes-helm
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -19,9 +19,9 @@ async def train(job: Job) -> Fitted:
         job = replace(job, device="cpu")
     try:
         task: Any = ray.remote(max_calls=1, max_retries=0, **asked)(fit_adapter)
+        fitting = task.remote(job)
     except ValueError as error:
         raise InputError(f"Ray refuses training.resources ({describe(error)}).") from error
-    fitting = task.remote(job)
     try:
         with reaching("The trainer"):
             fitted: Fitted = await fitting

@@ -39,7 +39,7 @@ class EngineModel:
         return await self._negotiator.complete(request, model)
 
     async def context_window(self) -> int:
-        window = self._window = self._window or await self._engine.call("", None, _read_window)
+        window = self._window = self._window or await self._engine.call("", None, int)
         return min(self._limit or window, window)
 
     async def close(self) -> None:
@@ -66,7 +66,3 @@ class _EngineCaller(Caller):
             failure = json.loads(sent)
             raise self._meaning(status, failure["message"], param=failure.get("param"))
         return sent.encode()
-
-
-def _read_window(raw: bytes) -> int:
-    return int(json.loads(raw)["max_model_len"])

@@ -1,5 +1,6 @@
 """The service's models: one deployment for each base model, with no HTTP route to any of them."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from seasoned_deploy.serving import ModelSpec, ServedModel, bind_replica
 
 def name_models(settings: Settings) -> Settings:
     """Fills in every name that can be known without asking a server."""
-    named = {}
+    named: dict[str, object] = {}
     for role in ROLES:
         endpoint = settings.endpoint(role)
         if not (endpoint.model or endpoint.base_url):
@@ -71,8 +72,11 @@ def _bind(settings: Settings, model: str, roles: Sequence[Role]) -> Application:
             raise InputError(NEEDS_BUCKET)
         if find_spec("vllm") is None:
             raise InputError('The vllm setting needs its extra: pip install ".[vllm]".')
+        handlers, level = logging.root.handlers[:], logging.root.level
         from seasoned_deploy.service.vllm import bind_engine
 
+        logging.root.handlers = handlers  # Importing ray.serve.llm replaces them.
+        logging.root.setLevel(level)
         return bind_engine(settings, roles, name, window)
     # What nodes a cluster will have is not known yet, so only `cuda` asks for a GPU.
     on_gpu = settings.device == "cuda"

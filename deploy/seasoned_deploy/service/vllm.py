@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from ray.serve import Application
 from ray.serve.llm import LLMConfig, build_llm_deployment
 from ray.serve.llm.deployment import LLMServer
-from ray.serve.llm.openai_api_models import ChatCompletionRequest, ErrorResponse
+from ray.serve.llm.openai_api_models import ChatCompletionRequest
 from vllm.config.lora import MaxLoRARanks
-from vllm.entrypoints.serve.tokenize.protocol import TokenizeCompletionRequest
+from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.exceptions import VLLMClientError
 from vllm.tool_parsers import ToolParserManager
 
@@ -43,12 +43,12 @@ class Engine(LLMServer):
 
     async def answer(self, body: dict[str, Any] | None) -> Answer:
         """A chat completion, or without a body the engine's `max_model_len`."""
-        replies: Any
+        if body is None:
+            # `tokenize` would tell too, but Ray 2.61 does not find vLLM 0.34's handler for it.
+            engine: Any = self.engine
+            return 200, str(engine._engine_client.model_config.max_model_len)
         try:
-            if body is None:
-                replies = await self.tokenize(TokenizeCompletionRequest(prompt="."))
-            else:
-                replies = await self.chat(ChatCompletionRequest(**body))
+            replies: Any = await self.chat(ChatCompletionRequest(**body))
             (reply,) = [reply async for reply in replies]
         except HTTPException as error:  # The adapter is not in the bucket.
             return error.status_code, json.dumps({"message": error.detail})
