@@ -78,3 +78,8 @@ build/kubernetes-tools/installed:
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge actionlint etcd \
 		shellcheck kubernetes-client=1.34 kubernetes-server=1.34 kubernetes-helm=4 seaweedfs=4.18
 	touch $@
+
+.PHONY: check-cluster
+
+check-cluster: $(VENV)/installed-dev build/kubernetes-tools/installed
+	$(BIN)/pytest checks/cluster --disable-warnings --capture=no $(ARGS)

@@ -15,7 +15,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from seasoned.errors import HaltError, OutageError
+from seasoned.errors import OutageError, StalledError
 from seasoned.lanes import ADMISSION, METHOD, Lane
 from seasoned.ledger.base import Ledger
 from seasoned.records import Role, Usage
@@ -100,7 +100,9 @@ class RayCrew:
             now = await progress()
             reached, deaths = now, deaths + 1 if now == reached else 1
             if deaths >= patience:
-                raise HaltError(f"Gave up after {deaths} restarts with no progress: {cause}")
+                raise StalledError(
+                    f"Gave up after {deaths} restarts with no progress (see Ray's logs): {cause}"
+                )
             log.warning("%s Starting another.", cause)
             await asyncio.sleep(RESTART_SECONDS)
 
@@ -115,7 +117,8 @@ class RayCrew:
 
     async def _stand_down(self, shell: type[Shell], actor: Any, job: int) -> None:
         try:
-            await asyncio.wait_for(actor.stop.remote(job), STOP_SECONDS)
+            async with asyncio.timeout(STOP_SECONDS):
+                await actor.stop.remote(job)
         except (RayError, TimeoutError):
             ray.kill(actor)
         else:

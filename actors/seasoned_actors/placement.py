@@ -1,11 +1,21 @@
 """Where actors run."""
 
 import ray
+from ray._private.state import state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 SHARE_OF_LAST_GPU = 1 / 16
 
 
+def node_id() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def draining_nodes() -> set[str]:
+    """Those that got SIGTERM, as a pod does before it is deleted. Serve asks the same way."""
+    return set(state.get_draining_nodes())
+
+
 def this_node() -> NodeAffinitySchedulingStrategy:
     """For an actor that opens files in the home folder."""
-    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return NodeAffinitySchedulingStrategy(node_id(), soft=False)

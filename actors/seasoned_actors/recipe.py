@@ -1,9 +1,8 @@
 """What crosses to an actor, so that it can build its own Parts."""
 
-import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from seasoned.ledger.connect import open_ledger
 from seasoned.models.base import Model
@@ -12,6 +11,7 @@ from seasoned.records import Role, Usage
 from seasoned.settings import Settings
 from seasoned_actors.connections import ROLES, Embedders, remote_model, server_store
 from seasoned_actors.store_owner import OwnedStore
+from seasoned_actors.surroundings import Surroundings
 from seasoned_actors.trainer import train
 
 
@@ -22,15 +22,14 @@ class Recipe:
     """The embedded store, or a Qdrant server's URL."""
     served: Mapping[Role, Model]
     """Picklable proxies, for the roles that have no URL."""
-    environ: Mapping[str, str] = field(repr=False)
-    """Variables that an actor does not inherit from the command, such as keys."""
+    surroundings: Surroundings
 
     @asynccontextmanager
     async def parts(
         self, embedders: Embedders, opening_usage: Mapping[Role, Usage]
     ) -> AsyncIterator[Parts]:
         settings = self.settings
-        os.environ.update(self.environ)
+        self.surroundings.enter()
         async with AsyncExitStack() as stack:
             ledger = open_ledger(settings)
             stack.push_async_callback(ledger.close)

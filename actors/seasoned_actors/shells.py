@@ -7,6 +7,7 @@ from typing import Any
 
 from seasoned.lanes import Lane
 from seasoned.loops.consolidator import Consolidator
+from seasoned.loops.slots import Slots
 from seasoned.loops.worker import Worker
 from seasoned.records import Role, Usage
 from seasoned_actors.connections import Embedders
@@ -45,7 +46,7 @@ class WorkerActor(Shell):
     ) -> None:
         async def work() -> None:
             async with recipe.parts(self._embedders, opening_usage) as parts:
-                await Worker(parts, lane, slots).run()
+                await Worker(parts, lane, Slots(slots)).run()
 
         await self._run(job, work())
 

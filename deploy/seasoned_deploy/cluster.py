@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -84,7 +85,7 @@ def _joined(address: str) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, job_config=_job())
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise OutageError(f"Cannot join Ray at {address}: {_first_line(error)}.") from error
     try:
@@ -124,10 +125,19 @@ def _start(temp: Path, logs: Path) -> None:
             resources={"TPU": 0},  # Ray asks the metadata server about any that it finds.
             log_to_driver=False,
             logging_level=logging.ERROR,
+            job_config=_job(),
             _temp_dir=str(temp),
         )
     except Exception as error:  # Ray raises a bare Exception when a process fails to start.
         raise OutageError(f"Ray did not start (see {logs}): {_first_line(error)}.") from error
+
+
+def _job() -> Any:
+    """Any other kind of job puts the current folder first on its actors' path, where a user's
+    `statistics.py` would replace the standard library's."""
+    from ray.job_config import JobConfig
+
+    return JobConfig(_client_job=True)
 
 
 def _first_line(error: Exception) -> str:

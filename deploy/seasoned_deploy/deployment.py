@@ -1,7 +1,6 @@
 """What a session has running on the cluster: the store's owner, the models and the crew."""
 
 import asyncio
-import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from seasoned_actors.connections import ROLES
 from seasoned_actors.crew import STOP_SECONDS, RayCrew
 from seasoned_actors.recipe import Recipe
 from seasoned_actors.store_owner import OwnedStore
+from seasoned_actors.surroundings import Surroundings
 from seasoned_deploy.home import store_folder
 
 if TYPE_CHECKING:
@@ -43,21 +43,16 @@ class Deployment:
             "db": settings.db and settings.db.absolute(),
             "redis_url": self._settings.redis_url,
         }
-        return Recipe(settings.model_copy(update=located), self._store, served, _environ(settings))
+        return Recipe(
+            settings.model_copy(update=located), self._store, served, Surroundings.here(settings)
+        )
 
     async def close(self) -> None:
         self.crew.close()
         # Every write is in the store's log already, so an owner that has died loses nothing.
         with suppress(SeasonedError, TimeoutError):
             if isinstance(self._store, OwnedStore):
-                await asyncio.wait_for(self._store.stop(), STOP_SECONDS)
+                async with asyncio.timeout(STOP_SECONDS):
+                    await self._store.stop()
         if self._server and self._settings.ray_address:
             await self._server.withdraw()
-
-
-def _environ(settings: Settings) -> dict[str, str]:
-    names = {settings.endpoint(role).api_key_env for role in ROLES}
-    names |= {settings.embed_api_key_env, "QDRANT_API_KEY"}
-    if not settings.ray_address:
-        names.add("HOME")  # Only Ray's own processes need the one that they were started with.
-    return {name: os.environ[name] for name in names if name in os.environ}

@@ -5,12 +5,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
+from seasoned import transfer
 from seasoned.errors import InputError
 from seasoned.experience import Experience, check_format
 from seasoned.lanes import MANIFEST, Manifest
 from seasoned.ledger.base import Ledger
 from seasoned.ledger.connect import open_ledger
 from seasoned.models.embedders import open_embedder
+from seasoned.parammem.shelf import open_shelf
 from seasoned.settings import Settings
 from seasoned.store.base import Store
 from seasoned.store.edge import EdgeStore
@@ -71,3 +73,13 @@ async def latest_env(ledger: Ledger, settings: Settings) -> str:
     if last_run is None or "env" in settings.model_fields_set:
         return settings.env
     return Manifest.model_validate_json(last_run).profile["env"]
+
+
+async def copy_namespace(source: Settings, target: Settings) -> int:
+    shelf = open_shelf(target) if target.adapter_url else None
+    async with AsyncExitStack() as stack:
+        ledger, experience = await stack.enter_async_context(open_storage(source))
+        store = await stack.enter_async_context(open_store(target))
+        stack.push_async_callback((target_ledger := open_ledger(target)).close)
+        ours = transfer.Site(ledger, experience.store, open_shelf(source))
+        return await transfer.copy(ours, transfer.Site(target_ledger, store, shelf), source)

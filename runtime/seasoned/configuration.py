@@ -58,6 +58,20 @@ def load_settings(
         raise _explain(error, given) from None
 
 
+def override(settings: Settings, changes: Mapping[str, object]) -> Settings:
+    """Groups such as `memory_options` are merged, key by key."""
+    values = settings.model_dump()
+    for name, value in changes.items():
+        if isinstance(value, dict) and isinstance(values.get(name), dict):
+            values[name] |= value
+        else:
+            values[name] = value
+    try:
+        return load_settings(defaults=values, environ={})
+    except InputError as error:
+        raise InputError(str(error).replace(" in the defaults", "")) from None
+
+
 def setting_types(model: type[BaseModel] = Settings, parent: Key = ()) -> dict[Key, Any]:
     """Every setting, those inside a group such as `executor` included."""
     types: dict[Key, Any] = {}

@@ -20,7 +20,11 @@ class HaltError(SeasonedError):
     """No task can succeed until the user acts. Work stops, and its tasks stay queued."""
 
 
-class SpendCapError(HaltError):
+class StalledError(HaltError):
+    """Nothing was wrong with the input, and the same command may get further."""
+
+
+class SpendCapError(StalledError):
     """The run has spent what it was allowed to."""
 
 

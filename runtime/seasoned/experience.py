@@ -1,9 +1,10 @@
 """One namespace's episodes, cases and lessons, as typed records over the store."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Generic, Literal, Self, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -42,6 +43,15 @@ class Neighbourhood:
     outcomes: list[Near[Outcome]]
 
 
+@dataclass(frozen=True)
+class Turnover:
+    """What some changes did to the retrievable memory, by kind of item."""
+
+    touched: bool = False
+    admitted: Counter[str] = field(default_factory=Counter)
+    pruned: Counter[str] = field(default_factory=Counter)
+
+
 class Experience:
     """Searches see only active items from the environment `env`. Look-ups by id see everything."""
 
@@ -51,6 +61,12 @@ class Experience:
         self.namespace = namespace
         self.env = env
         self._vectors: OrderedDict[str, Vector] = OrderedDict()
+
+    def within(self, env: str) -> Self:
+        """The same namespace, as another environment sees it."""
+        other = copy(self)
+        other.env = env
+        return other
 
     async def open(self) -> None:
         """Create the namespace, or check that this release and this embedder can read it."""
@@ -136,7 +152,7 @@ class Experience:
         return [episodes[entry.id] for entry in entries if entry.id in episodes]
 
     async def count(self, kind: Kind) -> int:
-        return await self.store.count(self.namespace, _current(kind))
+        return await count_stored(self.store, self.namespace, kind)
 
     async def entries(self, labels: Sequence[str], whole: bool) -> AsyncIterator[list[Entry]]:
         """Every entry that has these labels, a page at a time."""
@@ -173,10 +189,10 @@ class Experience:
             for label, hits in zip(questions, found, strict=True)
         }
 
-    async def apply(self, changes: Sequence[tuple[int, Case | Lesson]]) -> None:
+    async def apply(self, changes: Sequence[tuple[int, Case | Lesson]]) -> Turnover:
         """Write items, each as of a journal position. Only the consolidator may."""
         if not changes:
-            return
+            return Turnover()
         stored = await self.store.get(self.namespace, [item.id for _, item in changes])
         vectors = await self.embed([index_text(item) for _, item in changes])
         entries = [
@@ -191,6 +207,19 @@ class Experience:
             for (position, item), vector in zip(changes, vectors, strict=True)
         ]
         await self.store.apply(self.namespace, entries)
+        turnover = Turnover(touched=True)
+        for position, item in changes:
+            before = stored.get(item.id)
+            was_active = before is not None and "active" in before.labels
+            if (not before or before.position < position) and was_active != (
+                item.state == "active"
+            ):
+                (turnover.pruned if was_active else turnover.admitted)[item.kind] += 1
+        return turnover
+
+
+async def count_stored(store: Store, namespace: str, kind: Kind) -> int:
+    return await store.count(namespace, _current(kind))
 
 
 async def stamp_of(embedder: Embedder) -> Stamp:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
-from seasoned.errors import HaltError, QueueFullError
+from seasoned.errors import HaltError, QueueFullError, StalledError
 from seasoned.lanes import Lane
 from seasoned.ledger.base import Ledger
 from seasoned.loops.pacing import Pace, outlast
@@ -90,7 +90,7 @@ class Feeder:
             self._errors_in_a_row = self._errors_in_a_row + 1 if result.status == "error" else 0
         fresh_work = self._waiting and self._waiting[0].id not in self._errored
         if self._errors_in_a_row >= ERRORS_IN_A_ROW and fresh_work:
-            raise HaltError(
+            raise StalledError(
                 f"Stopped after {self._errors_in_a_row} errors in a row; run again to go on. "
                 f"The last: {finished[-1].error}"
             )

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from pydantic import JsonValue
 
+from seasoned.loops.totals import Totals
 from seasoned.records import Record, Role, Usage
 from seasoned.settings import Settings
 
@@ -31,6 +32,7 @@ class Admission(Record):
     version: int = 0
     """Rises whenever what can be retrieved changes."""
     eviction_hand: str | None = None
+    totals: Totals = Totals()
 
 
 class MethodProgress(Record):
@@ -38,7 +40,12 @@ class MethodProgress(Record):
 
     cursor: int = 0
     states: dict[str, dict[str, JsonValue]] = {}
-    """By the method's name."""
+    """By `state_key`."""
+
+
+def state_key(memory: str, env: str) -> str:
+    """A method keeps its state apart for each environment, as searches are."""
+    return f"{memory}/{env}"
 
 
 class Serving(Record):
@@ -47,12 +54,17 @@ class Serving(Record):
     adapters: dict[str, str] = {}
     """Their names, by slot: see `parammem.versions.slot_of`."""
     trained_at: int = 0
-    """A copy of `History.trained_at`, for those who poll."""
+    failed: bool = False
+    """These two repeat what `History` says of the last job, for those who poll."""
 
 
 class Evaluation(Record):
     file: str
     task_ids: tuple[str, ...]
+    repeated: int = 0
+    """How many of them are in the stream too."""
+    position: int = 0
+    """In the journal, of the memory that was evaluated."""
     memory_lane: str
     baseline_lane: str
 
@@ -64,6 +76,8 @@ class Manifest(Record):
     generated: bool = False
     """True if Seasoned made the tasks up, as the demo does."""
     task_ids: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    """The files that the run read, which `--out` must not overwrite."""
     profile: dict[str, str]
     success_threshold: float
     prices: dict[Role, tuple[float, float]] = {}

@@ -52,6 +52,8 @@ class Environment(Protocol):
 
     repeatable: ClassVar[bool] = True
     """False if running a task twice would do harm. It then ends in `error` instead."""
+    reads_expected: ClassVar[bool] = False
+    """True if it scores by `task.expected`. A file that seems to misname it is then refused."""
 
     task: Task
     settings: Settings

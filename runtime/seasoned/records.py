@@ -11,6 +11,7 @@ FORMAT_VERSION = 1
 Reward = Annotated[float, Field(ge=0, le=1)]
 Role = Literal["executor", "summarizer", "parammem"]
 Status = Literal["queued", "running", "succeeded", "failed", "unscored", "error", "cancelled"]
+Stage = Literal["read", "act", "score"]
 Stop = Literal["answered", "reused", "empty", "steps", "tokens", "time", "context"]
 ItemState = Literal["active", "superseded", "evicted", "retired"]
 
@@ -28,6 +29,8 @@ class Task(Record):
     id: str
     input: str
     expected: str | None = None
+    env: str | None = None
+    """Which of the service's environments it is for, unless for the default."""
     metadata: dict[str, str] = {}
     data: dict[str, JsonValue] = {}
     """The row's other columns. Only the environment sees them, since they may hold the answer."""
@@ -115,6 +118,8 @@ class Episode(Record):
     attempt: int = 0
     created: float
     seconds: float
+    stages: dict[Stage, float] = {}
+    """Where those seconds went."""
     model: str
     reads: tuple[Read, ...]
     messages: tuple[Message, ...]
@@ -203,6 +208,8 @@ class Result(Record):
     usage: dict[Role, Usage] = {}
     profile: dict[str, str] = {}
     """The settings that give the result its meaning: see `Settings.profile`."""
+    terms: dict[str, str] = {}
+    """Those that it was scored under: see `Settings.terms`."""
 
 
 class Committed(Record):

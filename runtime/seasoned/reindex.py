@@ -26,7 +26,7 @@ async def reindex(store: Store, embedder: Embedder, namespace: str) -> int:
     scratch = f"{namespace}~reindex"  # No namespace has a tilde in its name.
     await store.drop(scratch)
     await store.create(scratch, stamp)
-    async for entries in _pages(store, namespace, whole=True):
+    async for entries in pages(store, namespace, whole=True):
         vectors = await embedder.embed([indexed_text(entry) for entry in entries])
         await store.insert(
             scratch,
@@ -43,7 +43,7 @@ async def reindex(store: Store, embedder: Embedder, namespace: str) -> int:
     return await store.count(namespace, ())
 
 
-async def _pages(store: Store, space: str, whole: bool) -> AsyncIterator[list[Entry]]:
+async def pages(store: Store, space: str, whole: bool) -> AsyncIterator[list[Entry]]:
     start = None
     while True:
         page = await store.scan(space, (), _PAGE, start, whole)
@@ -56,6 +56,6 @@ async def _pages(store: Store, space: str, whole: bool) -> AsyncIterator[list[En
 async def _checksum(store: Store, space: str) -> int:
     """Tells which entries a space has, and at which positions, without holding them all."""
     total = 0
-    async for entries in _pages(store, space, whole=False):
+    async for entries in pages(store, space, whole=False):
         total += sum(hash(f"{entry.position} {entry.id}") for entry in entries)
     return total

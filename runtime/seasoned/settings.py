@@ -19,12 +19,13 @@ from seasoned.records import Record, Role, digest
 
 CPU_MODEL = "ibm-granite/granite-4.0-350m"
 GPU_MODEL = "Qwen/Qwen3-8B"
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 MIN_TRAINING_SAMPLES = 8
 REFLECTIVE_ATTEMPTS = 5
 REFLECTIVE_AGENTS = ("reflexion", "dot", "dot-bank", "paramagent", "paramagent-plus")
 
 Share = Annotated[float, Field(gt=0, le=1)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
 
 
@@ -103,6 +104,12 @@ class Service(Record):
     max_namespaces: PositiveInt = 100
     max_batch: PositiveInt = 1000
     max_body_bytes: PositiveInt = 10_000_000
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        if self.min_workers > self.max_workers:
+            raise ValueError("min_workers is above max_workers")
+        return self
 
 
 class Settings(Record):

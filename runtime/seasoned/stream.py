@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from pydantic import JsonValue
 
@@ -16,8 +17,10 @@ from seasoned.loops.view import View
 from seasoned.parammem.schedule import Schedule
 from seasoned.parammem.versions import History
 from seasoned.records import Role, Task, Usage, digest
+from seasoned.service.directory import Directory
 from seasoned.settings import Settings
 from seasoned.taskfile import Workload
+from seasoned.transfer import adopt
 
 _ROLES: tuple[Role, ...] = ("executor", "summarizer", "parammem")
 # An evaluation is reused while nothing changes but settings that cannot affect its results.
@@ -33,6 +36,14 @@ _OF_MEMORY = {"memory", "memory_options", "feedback", "read", "max_cases", "max_
 async def check_workload(ledger: Ledger, workload: Workload) -> None:
     """Refuse tasks that could be confused with an earlier run's."""
     settings = workload.settings
+    if settings.namespace in (await Directory(ledger).namespaces()).served:
+        # On Redis the service may be running, and its workers would take this run's tasks.
+        ours = {task.id for task in workload.tasks}
+        if settings.redis_url or not ours.issuperset(await ledger.unfinished(settings.namespace)):
+            raise InputError(
+                f"Namespace {settings.namespace!r} is in use by the service: send it tasks with "
+                "`seasoned submit`, or give another --namespace."
+            )
     if conflicts := await ledger.conflicts(settings.namespace, workload.tasks):
         raise InputError(
             f"{workload.locate(conflicts[0])}: an earlier run used the id {conflicts[0]!r} for a "
@@ -46,6 +57,13 @@ async def check_workload(ledger: Ledger, workload: Workload) -> None:
                     f"These tasks already ran in namespace {settings.namespace!r} with --{name} "
                     f"{earlier}. To run them with --{name} {now}, give another --namespace."
                 )
+    terms = settings.terms()
+    for name, earlier in {term for result in results.values() for term in result.terms.items()}:
+        if terms.get(name, earlier) != earlier:
+            raise InputError(
+                f"These tasks already ran in namespace {settings.namespace!r} with another {name}. "
+                "To run them with this one, give another --namespace."
+            )
 
 
 class Stream:
@@ -73,18 +91,23 @@ class Stream:
     async def _run(self, workload: Workload, source: str, generated: bool) -> Manifest:
         await check_workload(self._ledger, workload)
         await self._experience.open()
+        await adopt(self._ledger, self._experience.store, self._settings)
         self._opening = await self._ledger.charge(self._settings.namespace, {})
         manifest, started = await self._manifest(workload, source, generated), time.monotonic()
         await self._save(manifest)
         try:
             await self._learn(workload.tasks)
             if workload.eval_tasks:
-                evaluation = await self._plan_evaluation(workload.eval_tasks)
+                evaluation = await self._plan_evaluation(workload)
                 await self._evaluate(workload.eval_tasks, evaluation)
                 manifest = manifest.model_copy(update={"evaluation": evaluation})
         finally:
             seconds = manifest.seconds + time.monotonic() - started
             manifest = manifest.model_copy(update={"seconds": seconds})
+            # An evaluation stands for as long as nothing more has been learned.
+            head = await self._ledger.head(self._settings.namespace)
+            if manifest.evaluation and manifest.evaluation.position != head:
+                manifest = manifest.model_copy(update={"evaluation": None})
             await self._save(manifest)
         return manifest
 
@@ -105,8 +128,8 @@ class Stream:
                 self._crew.consolidate(settings, self._opening),
             )
 
-    async def _plan_evaluation(self, tasks: Sequence[Task]) -> Evaluation:
-        settings = self._settings
+    async def _plan_evaluation(self, workload: Workload) -> Evaluation:
+        settings, tasks = self._settings, workload.eval_tasks
         view = await View.read(self._ledger, settings.namespace)
         asked = digest(*(f"{task.id} {task.fingerprint}" for task in tasks))
 
@@ -117,6 +140,8 @@ class Stream:
         return Evaluation(
             file=str(settings.eval),
             task_ids=tuple(task.id for task in tasks),
+            repeated=workload.repeated(),
+            position=view.consolidated,
             memory_lane=lane(_INCIDENTAL, [view.consolidated, *view.serving.adapters.values()]),
             baseline_lane=lane(_INCIDENTAL | _OF_MEMORY, None),
         )
@@ -142,11 +167,19 @@ class Stream:
         stored = await self._ledger.documents(settings.namespace, [MANIFEST])
         earlier = Manifest.model_validate_json(stored[MANIFEST]) if stored else None
         resumed = earlier if earlier and not set(ids).isdisjoint(earlier.task_ids) else None
+        if resumed:  # The learning curve follows the order in which the tasks were first given.
+            begun = await known_results(self._ledger, settings.namespace, workload.tasks)
+            ids = tuple(dict.fromkeys([*(id for id in resumed.task_ids if id in begun), *ids]))
+        evaluation = resumed.evaluation if resumed and not workload.eval_tasks else None
+        paths = (None if source == "-" else Path(source), settings.eval, settings.db)
+        inputs = {str(path.absolute()) for path in paths if path}
         endpoints = {role: settings.endpoint(role) for role in _ROLES}
         return Manifest(
             file=source,
             generated=generated,
             task_ids=ids,
+            inputs=tuple(sorted(inputs.union(resumed.inputs if resumed else ()))),
+            evaluation=evaluation,
             profile=settings.profile(),
             success_threshold=settings.success_threshold,
             prices={

@@ -92,6 +92,7 @@ def test_killed_actors_are_replaced_with_redis_as_the_ledger(
 
 def test_a_task_that_kills_its_worker_ends_in_error_alone(joined, server, tmp_path):
     (tmp_path / "own.py").write_text(OWN_CODE)
+    (tmp_path / "statistics.py").write_text("raise SystemExit('shadows the standard library')")
     write_lines(tmp_path / "tasks.jsonl", [{"input": text} for text in ("a", "poison", "b", "c")])
     server.script = lambda body: "ok"
     flags = "--env", "own:Fragile", "--set", "ledger.lapses=3", "--out", "out.jsonl", "--json"
@@ -105,7 +106,7 @@ def test_a_loop_that_can_never_run_ends_the_command(joined, server, tmp_path):
     (tmp_path / "own.py").write_text(OWN_CODE)
     write_quiz(tmp_path / "tasks.jsonl", 2)
     flags = "--memory", "own:Unbuildable", "--set", "ledger.lapses=1"
-    command = seasoned("run", "tasks.jsonl", *served_by(server), *flags, status=2, **joined)
+    command = seasoned("run", "tasks.jsonl", *served_by(server), *flags, status=1, **joined)
     last = command.stderr.splitlines()[-1]
     assert "Gave up" in last
     assert "RuntimeError: not in this process" in last
@@ -127,4 +128,5 @@ def test_a_halted_run_writes_what_it_has(joined, server, tmp_path, cause):
     summary, lines = command.json, read_lines(tmp_path / "out.jsonl")
     assert summary["errors"] == 0
     assert 0 < summary["unfinished"] == sum(line["status"] == "queued" for line in lines) < 40
+    assert all(line["input"] for line in lines)
     assert (tmp_path / summary["report"]).exists()

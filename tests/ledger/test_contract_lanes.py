@@ -145,3 +145,13 @@ async def test_32_commits_and_charges_at_once_are_all_stored(connect):
 
 async def test_a_burst_of_calls_waits_its_turn(ledger):
     assert await asyncio.gather(*(ledger.head(LANE) for _ in range(300))) == [0] * 300
+
+
+async def test_only_an_unused_journal_skips_ahead(ledger):
+    fence = await ledger.lead(LANE, "leader", LONG)
+    with pytest.raises(DeposedError):
+        await ledger.skip_to(LANE, fence - 1, 7)
+    await ledger.skip_to(LANE, fence, 500)
+    await ledger.skip_to(LANE, fence, 900)
+    await finish(ledger, "a")
+    assert (await ledger.head(LANE), await positions(ledger)) == (501, [501])

@@ -285,3 +285,39 @@ async def test_a_whole_queue_goes_through_in_single_calls(ledger):
     assert len(await ledger.results(LANE, ids)) == len(ids)
     await ledger.withdraw(LANE, ids)
     assert await counts(ledger) == {}
+
+
+async def test_cancel_ends_unfinished_tasks_and_voids_their_leases(ledger):
+    await finish(ledger, "done")
+    (claim,) = await running(ledger, "running")
+    await ledger.submit(LANE, tasks("queued"))
+    ids = ["queued", "done", "absent", "running", "queued"]
+    assert await ledger.cancel(LANE, ids) == ["queued", "running"]
+    assert await ledger.commit(LANE, [done(claim)]) == [None]
+    assert await ledger.submit(LANE, tasks("queued")) == await ledger.claim(LANE, 9, LONG) == []
+    assert await counts(ledger) == {"succeeded": 1, "cancelled": 2}
+    _, (_, first), _ = await ledger.finished(LANE, 0, 9)
+    assert (first.input, first.status, first.error) == ("question queued", "cancelled", None)
+
+
+async def test_errors_are_listed_until_they_are_retried(ledger):
+    await finish(ledger, "a", "b", status="error")
+    await finish(ledger, "fine")
+    await finish(ledger, "c", status="error")
+    await ledger.retry(LANE, ["b"])
+    listed = await ledger.finished(LANE, 0, 9, only_errors=True)
+    assert [each.id for _, each in listed] == ["a", "c"]
+    assert await ledger.finished(LANE, listed[0][0], 9, only_errors=True) == listed[1:]
+
+
+async def test_waited_is_the_age_of_the_oldest_unfinished_task(ledger):
+    await finish(ledger, "done")
+    assert await ledger.waited(LANE) == 0
+    await ledger.submit(LANE, tasks("old"))
+    await asyncio.sleep(0.1)
+    clock = asyncio.get_running_loop().time
+    submitted = clock()
+    await ledger.submit(LANE, tasks("new"))
+    assert await ledger.waited(LANE) >= 0.09
+    await ledger.cancel(LANE, ["old"])
+    assert await ledger.waited(LANE) <= clock() - submitted + 0.01

@@ -7,6 +7,7 @@ from seasoned.errors import HaltError, OutageError
 from seasoned.lanes import Lane
 from seasoned.loops.admission import admit
 from seasoned.loops.consolidator import Consolidator
+from seasoned.loops.slots import Slots
 from seasoned.loops.worker import Worker
 from tests.support.bench import tasks_of
 from tests.support.waiting import running, until
@@ -28,7 +29,7 @@ async def work_without_consolidating(bench, tasks):
     async def done():
         return not await bench.ledger.unfinished("default")
 
-    async with running(Worker(bench.parts(), Lane(name="default"), 1).run()):
+    async with running(Worker(bench.parts(), Lane(name="default"), Slots(1)).run()):
         await until(done)
 
 
@@ -159,7 +160,9 @@ class Counter(Memory):
 
 async def counted(bench):
     [lesson] = await bench.stored("lesson")
-    return lesson.uses, (await bench.view()).method.states[bench.settings.memory]["tasks"]
+    return lesson.uses, (await bench.view()).method.states[f"{bench.settings.memory}/answer"][
+        "tasks"
+    ]
 
 
 async def test_cases_are_admitted_and_workers_go_on_while_a_review_is_slow(make_bench):

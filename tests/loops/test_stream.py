@@ -4,6 +4,8 @@ import pytest
 
 from seasoned.errors import HaltError, InputError, OutageError, SpendCapError
 from seasoned.protocols import Memory, Recall, Revision
+from seasoned.report.summary import summarise
+from seasoned.report.wording import evidence
 from tests.support.bench import tasks_of, text_of
 from tests.support.waiting import running, until
 
@@ -206,3 +208,31 @@ async def test_memory_lags_by_no_more_than_its_bound(make_bench):
     lags = [started - reviewed for started, reviewed in enumerate(Sluggish.read_at, 1)]
     assert max(lags) == 5
     assert Sluggish.reviewed == 36
+
+
+@pytest.mark.parametrize(
+    "change", [{"db": "other.db"}, {"attempts": 2}, {"success_threshold": 0.5}]
+)
+async def test_scores_under_other_terms_are_not_passed_off_as_these(make_bench, change):
+    bench, tasks = make_bench(lambda request: "1"), tasks_of(("one", "1"))
+    await bench.run(tasks)
+    bench.configure(**change)
+    with pytest.raises(InputError, match=f"with another {next(iter(change))}"):
+        await bench.run(tasks)
+
+
+async def test_a_rerun_keeps_the_order_and_the_evaluation_until_more_is_learned(make_bench):
+    bench, tasks = make_bench(lambda request: "1"), tasks_of(*((f"q{n}", "1") for n in range(4)))
+    await bench.run(tasks[:3], tasks_of(("held out", "1"), prefix="h"))
+    evaluation = bench.manifest.evaluation
+    await bench.run(tasks[2::-1])
+    assert (bench.manifest.task_ids, bench.manifest.evaluation) == (("t0", "t1", "t2"), evaluation)
+    await bench.run(tasks[::-1])
+    assert (bench.manifest.task_ids, bench.manifest.evaluation) == (("t0", "t1", "t2", "t3"), None)
+
+
+async def test_the_verdict_owns_up_to_held_out_tasks_that_were_in_the_stream(make_bench):
+    bench = make_bench(lambda request: "1")
+    await bench.run(tasks_of(("seen", "1")), tasks_of(("new", "1"), ("seen", "1")))
+    summary = await summarise(bench.ledger, bench.experience, bench.manifest)
+    assert "also holds 1 of the held-out tasks" in evidence(summary)

@@ -22,7 +22,10 @@ async def with_cases(bench, cases):
 
 async def read(bench, text, step=0, frozen=True):
     view = await bench.view()
-    state, position = view.method.states.get("srdp", {}), view.admission.cursor
+    state, position = (
+        view.method.states.get(f"srdp/{bench.settings.env}", {}),
+        view.admission.cursor,
+    )
     lookup = Lookup(text, step, (), bench.experience, None, state, position, frozen, Random(0))
     return await Srdp(bench.settings).read(lookup)
 
@@ -67,7 +70,7 @@ async def test_the_kernels_are_tuned_to_the_stream_and_coverage_is_reported(make
     bench = make_bench(gullible, concurrency=4)
     pairs = [(f"w{n % 3}a w{n % 3}b w{n % 3}c n{n}", "right") for n in range(200)]
     await bench.run(tasks_of(*pairs))
-    tuning = Tuning.model_validate((await bench.view()).method.states["srdp"])
+    tuning = Tuning.model_validate((await bench.view()).method.states[f"srdp/{bench.settings.env}"])
 
     # Three of four words are shared with any task of the same family.
     assert tuning.coverage_radius == pytest.approx(0.25, abs=0.02)
@@ -129,7 +132,7 @@ async def test_the_two_timescale_loop_reaches_the_soft_optimum(make_bench):
     await with_cases(bench, planted)
     await bench.run(tasks_of(*[("hall", None)] * 300))
 
-    tuning = Tuning.model_validate((await bench.view()).method.states["srdp"])
+    tuning = Tuning.model_validate((await bench.view()).method.states[f"srdp/{bench.settings.env}"])
     priors, on_chances, learned = {}, {}, {}
     for step, (room, state) in enumerate(states.items()):
         scope = "step" if step else "task"

@@ -67,7 +67,9 @@ class Recording:
             await (self.error(lane) if reward == "error" else self.task(lane, reward))
 
     async def publish(self, states):
-        body = MethodProgress(states=states).model_dump_json()
+        body = MethodProgress(
+            states={f"{name}/answer": each for name, each in states.items()}
+        ).model_dump_json()
         await self.ledger.put_document(NAMESPACE, METHOD, body)
 
     def manifest(self, **fields):

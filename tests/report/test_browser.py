@@ -83,7 +83,7 @@ async def test_hostile_text_is_inert_and_the_filter_works(run, page_of, report_p
     await run.error(NAMESPACE, text)
     for pair in [(1, 0), (0, 0), *[(1, 1)] * 12]:
         await run.pair(*pair)
-    await page_of(file=text, profile={"memory": text, text: text})
+    await page_of(file=text, profile={"env": "answer", "memory": text, text: text})
 
     assert await asyncio.to_thread(look, report_path.parent) == {
         "active": ["style", "script"],

@@ -81,7 +81,7 @@ async def test_huge_episodes_keep_the_page_within_its_limit(run, page_of):
 
 async def test_any_methods_numbers_are_shown(run, page_of):
     await run.publish({"mine": {"arms": {"recall_all": 0.375}, "pulls": 1200, "name": "x"}})
-    page = await page_of(profile={"memory": "mine"})
+    page = await page_of(profile={"env": "answer", "memory": "mine"})
     assert "<th>arms.recall all</th><td>0.375</td>" in page
     assert "<th>pulls</th><td>1,200</td>" in page
 

@@ -88,7 +88,9 @@ async def test_the_streams_calls_do_not_depend_on_its_evaluations(run, summary_o
 async def test_the_coverage_radius_is_that_of_the_runs_own_method(run, summary_of):
     await run.publish({"srdp": {"coverage_radius": 0.25}})
     assert (await summary_of()).memory.coverage_radius == 0.25
-    assert (await summary_of(profile={"memory": "none"})).memory.coverage_radius is None
+    assert (
+        await summary_of(profile={"env": "answer", "memory": "none"})
+    ).memory.coverage_radius is None
 
 
 async def test_there_is_one_line_per_task_in_the_files_order(run):

@@ -4,6 +4,7 @@ from seasoned.experience import Experience
 from seasoned.feeder import known_results
 from seasoned.ledger.connect import open_ledger
 from seasoned.loops.consolidator import Consolidator
+from seasoned.loops.slots import Slots
 from seasoned.loops.view import View
 from seasoned.loops.worker import Worker
 from seasoned.parts import Parts
@@ -86,7 +87,7 @@ class Bench:
         )
 
     async def work(self, settings, lane, opening_usage):
-        await Worker(self.parts(settings, opening_usage), lane, settings.concurrency).run()
+        await Worker(self.parts(settings, opening_usage), lane, Slots(settings.concurrency)).run()
 
     async def consolidate(self, settings, opening_usage):
         await Consolidator(self.parts(settings, opening_usage)).run()
@@ -106,8 +107,8 @@ class Bench:
         """Episodes, active cases or active lessons, oldest first."""
         return (await self.experience.newest(kind, 10_000))[::-1]
 
-    async def view(self):
-        return await View.read(self.ledger, self.settings.namespace)
+    async def view(self, namespace=None):
+        return await View.read(self.ledger, namespace or self.settings.namespace)
 
     async def dump(self):
         """Everything in the store, in a form that compares."""

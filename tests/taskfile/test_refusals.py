@@ -41,6 +41,7 @@ BAD = {
     "column-twice.csv": ("input,input\na,b\n", 1, "'input' appears twice"),
     "no-input.csv": ("Title\ntext;label\nq;a\n", 3, "(found 'text', 'label')"),
     "says-input.csv": ("text,label\nq,input\nr,output\n", 2, "--input-field"),
+    "mixed.jsonl": (GOOD + '{"input": "r", "answer": "b"}\n', 2, "has 'answer' where others"),
     "no-expected.csv": ("input,answer\nq,a\n", 2, "(found 'input', 'answer')"),
     "metadata.csv": ("input,metadata\nq,urgent\n", 2, "metadata must be a JSON object"),
     "latin-1.csv": ((HEADER + "q,a\ncafé,a\n").encode("cp1252"), 3, "save the file as UTF-8"),

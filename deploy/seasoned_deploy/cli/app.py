@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from seasoned.errors import HaltError, InputError, SeasonedError, SpendCapError
-from seasoned_deploy.cli import compare, demo, memory, report, run, train
+from seasoned.errors import HaltError, InputError, SeasonedError, StalledError
+from seasoned.logs import PACKAGES
+from seasoned_deploy.cli import compare, demo, memory, remote, report, run, serve, train
 from seasoned_deploy.cli.output import BAD_INPUT, UNFINISHED, say
 
 app = typer.Typer(
@@ -22,6 +23,10 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(compare.compare)
 app.command()(demo.demo)
+app.command()(serve.serve)
+app.command()(remote.submit)
+app.command()(remote.status)
+app.command()(remote.results)
 app.command()(train.train)
 app.command()(report.report)
 app.add_typer(memory.app, name="memory")
@@ -54,15 +59,16 @@ class _SayHandler(logging.Handler):
 
 def run_app() -> None:
     sys.path.append(str(Path.cwd()))  # For the user's own module:Class.
-    for package in ("seasoned", "seasoned_actors", "seasoned_deploy"):
+    for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.addHandler(_SayHandler(logging.WARNING))
         logger.propagate = False
     try:
         app(prog_name="seasoned")
+    except OSError as error:  # Such as a full disk behind standard output.
+        say(f"{error.filename or 'The command failed'}: {error.strerror or error}.")
+        sys.exit(UNFINISHED)
     except SeasonedError as error:
         say(str(error))
         user_must_act = isinstance(error, InputError | HaltError)
-        sys.exit(
-            BAD_INPUT if user_must_act and not isinstance(error, SpendCapError) else UNFINISHED
-        )
+        sys.exit(BAD_INPUT if user_must_act and not isinstance(error, StalledError) else UNFINISHED)

@@ -62,6 +62,11 @@ CLUSTER: Flags = {
     "concurrency": _flag(int, "N", "Episodes in flight. Default: 16"),
     "ray_address": _flag(str, "ADDR", "Join this Ray cluster instead of starting one."),
 }
+SERVICE: Flags = {
+    "url": _flag(str, "URL", "Default: http://127.0.0.1:8000. Key: SEASONED_API_KEY"),
+    "namespace": STORAGE["namespace"],
+}
+SERVICE_ENV = _flag(str, "NAME", "One that the service has enabled. Default: the service's own")
 LATEST_ENV = _flag(str, "NAME", "The environment. Default: that of the latest run")
 _EVERYWHERE: Flags = {
     "config": _flag(Path, "FILE", "A TOML or YAML file of settings."),

@@ -18,7 +18,7 @@ def install() -> None:
     _handle(_exit)
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
+def run(work: Coroutine[Any, Any, T], stopped_status: int = INTERRUPTED) -> T:
     """`asyncio.run`, but a signal cancels the work and a second one abandons its clean-up."""
     import asyncio
 
@@ -41,7 +41,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         finally:
             # Exiting here spares the wait for threads, one of which may be downloading a model.
             if first_signal is not None:
-                _exit()
+                _exit(stopped_status)
             install()
 
     return asyncio.run(guarded())
@@ -52,8 +52,8 @@ def _handle(action: Callable[[], None]) -> None:
         signal.signal(number, lambda *_: action())
 
 
-def _exit() -> NoReturn:
+def _exit(status: int = INTERRUPTED) -> NoReturn:
     with suppress(OSError):
         show_cursor = b"\x1b[?25h\n" if os.isatty(2) else b""
         os.write(2, show_cursor + b"Stopped. Nothing is lost, and the same command resumes.\n")
-    os._exit(INTERRUPTED)
+    os._exit(status)

@@ -113,6 +113,29 @@ def reindex(settings: Settings, json: flags.Json = False) -> None:
         print(f"Reindexed {count:,} entries of {settings.namespace!r} with {settings.embed_model}.")
 
 
+@app.command()
+@flags.with_settings(flags.STORAGE)
+def copy(
+    settings: Settings,
+    to_redis_url: Annotated[str, typer.Option(metavar="URL", help="The target's ledger.")],
+    to_qdrant_url: Annotated[str, typer.Option(metavar="URL", help="The target's store.")],
+    to_adapter_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The target's bucket, if there are adapters.")
+    ] = None,
+    json: flags.Json = False,
+) -> None:
+    """Copy all that the namespace has learned to servers that do not have it yet."""
+    from seasoned.configuration import override
+    from seasoned_deploy.storage import copy_namespace
+
+    urls = {"redis_url": to_redis_url, "qdrant_url": to_qdrant_url, "adapter_url": to_adapter_url}
+    count = interrupts.run(copy_namespace(settings, override(settings, urls)))
+    if json:
+        print(json_format.dumps({"copied": count}))
+    else:
+        print(f"Copied {count:,} entries of {settings.namespace!r}.")
+
+
 def _fields(record: Stored) -> dict[str, Any]:
     return {"kind": _kind(record)} | record.model_dump(mode="json")
 

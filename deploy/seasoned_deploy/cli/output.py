@@ -3,13 +3,14 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 from seasoned.errors import InputError
+from seasoned.records import Task
 from seasoned.settings import Settings
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ def check_out(out: Path | None, settings: Settings, inputs: Iterable[Path | None
     """Refuse an `--out` that cannot be written, or whose writing would destroy something."""
     if out is None:
         return
+    if str(out) == "-":
+        raise InputError("--out takes a file. For standard output, give it /dev/stdout.")
     try:
         target, home = out.resolve(), settings.home.resolve()
         if target == home or out.is_dir():
@@ -57,11 +60,21 @@ def check_out(out: Path | None, settings: Settings, inputs: Iterable[Path | None
 
 
 def _is_ours(name: str) -> bool:
-    return name.startswith("ledger.") or name in ("store", "adapters", "lock", "ray-logs")
+    return name.startswith("ledger.") or name in (
+        "store",
+        "adapters",
+        "lock",
+        "ray-logs",
+        "reports",
+    )
 
 
 async def write_results(
-    settings: Settings, ledger: "Ledger", experience: "Experience", out: Path | None
+    settings: Settings,
+    ledger: "Ledger",
+    experience: "Experience",
+    out: Path | None,
+    tasks: Sequence[Task] = (),
 ) -> "Summary":
     """Write the report of the namespace's latest run, and `--out`."""
     from seasoned.report.page import write_report
@@ -71,7 +84,9 @@ async def write_results(
     manifest = await read_manifest(ledger, settings.namespace)
     try:
         if out:
-            lines = [line async for line in result_lines(ledger, settings.namespace, manifest)]
+            lines = [
+                line async for line in result_lines(ledger, settings.namespace, manifest, tasks)
+            ]
             out.write_text("".join(lines), encoding="utf-8")
         return await write_report(ledger, experience, manifest, report_path(settings))
     except OSError as error:

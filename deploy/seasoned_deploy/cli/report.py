@@ -24,6 +24,5 @@ async def _report(settings: Settings, config: Path | None, out: Path | None) -> 
 
     async with open_storage(settings) as (ledger, experience):
         manifest = await read_manifest(ledger, settings.namespace)
-        held_out = manifest.evaluation and Path(manifest.evaluation.file)
-        output.check_out(out, settings, [config, Path(manifest.file), held_out])
+        output.check_out(out, settings, [config, *map(Path, manifest.inputs)])
         return await output.write_results(settings, ledger, experience, out)

@@ -52,9 +52,12 @@ def run(
 
 
 def read_workload(source: str, settings: Settings) -> "Workload":
+    from seasoned import plugins
     from seasoned.taskfile import load_workload
 
-    with redirect_stdout(sys.stderr):  # The user's own environment may print.
+    with redirect_stdout(sys.stderr):  # The user's own classes may print.
+        plugins.make_agent(settings)
+        plugins.make_memory(settings)
         return load_workload(source, settings)
 
 
@@ -66,11 +69,7 @@ def print_tasks(workload: "Workload") -> None:
 def run_workload(
     workload: "Workload", source: str, out: Path | None, as_json: bool, generated: bool = False
 ) -> None:
-    from seasoned import plugins
-
     with redirect_stdout(sys.stderr):
-        plugins.make_agent(workload.settings)
-        plugins.make_memory(workload.settings)
         summary, halt = interrupts.run(_stream(workload, source, out, generated))
     output.print_summary(summary, as_json)
     if halt:
@@ -97,6 +96,8 @@ async def _stream(
         except HaltError as error:
             halt = error
         try:
-            return await output.write_results(settings, ledger, experience, out), halt
+            return await output.write_results(
+                settings, ledger, experience, out, workload.tasks
+            ), halt
         except SeasonedError as error:
             raise halt or error from None

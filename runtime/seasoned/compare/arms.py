@@ -11,6 +11,7 @@ from seasoned import plugins
 from seasoned.compare.plan import Overrides, Plan, override
 from seasoned.errors import InputError
 from seasoned.records import Record, Role, Task, digest
+from seasoned.report.wording import repeats
 from seasoned.settings import Endpoint, Settings
 from seasoned.taskfile import Workload, load_workload
 from seasoned.taskfile.workload import select
@@ -123,7 +124,10 @@ def make_comparison(source: str, settings: Settings, plan: Plan) -> Comparison:
         with _blaming(f"The warm-up of arm {draft.name!r}"):
             runs = {seed: _run(draft.settings, plan, ends, *seeded[seed]) for seed in plan.seeds}
         arms[key] = Arm(draft.name, key, draft.reference, runs)
-    return Comparison(source, stream.settings, plan.seeds, ends, arms, _unequal(drafts))
+    notices = _unequal(drafts)
+    if repeated := max(workload.repeated() for workload, _ in seeded.values()):
+        notices += (repeats(repeated),)
+    return Comparison(source, stream.settings, plan.seeds, ends, arms, notices)
 
 
 def _shared(settings: Settings, plan: Plan) -> Settings:

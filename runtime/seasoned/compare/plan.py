@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue, PositiveInt, ValidationError
 
-from seasoned.configuration import load_settings
+from seasoned import configuration
 from seasoned.errors import InputError
 from seasoned.records import Record
 from seasoned.settings import Settings
@@ -67,24 +67,14 @@ def read_plan(
 
 
 def override(settings: Settings, overrides: Mapping[str, JsonValue]) -> Settings:
-    """Groups such as `memory_options` are merged, key by key."""
     if shared := sorted(_SHARED.intersection(overrides)):
         raise InputError(f"{shared[0]} is the same for the whole comparison: set it at the top.")
-    values = settings.model_dump()
     # These two take no options, so those meant for the other arms must not reach them.
     if overrides.get("memory") == "none":
-        values["memory_options"] = {}
+        settings = settings.model_copy(update={"memory_options": {}})
     if overrides.get("agent") == "react":
-        values["agent_options"] = {}
-    for name, value in overrides.items():
-        if isinstance(value, dict) and isinstance(values.get(name), dict):
-            values[name] |= value
-        else:
-            values[name] = value
-    try:
-        return load_settings(defaults=values, environ={})
-    except InputError as error:
-        raise InputError(str(error).replace(" in the defaults", "")) from None
+        settings = settings.model_copy(update={"agent_options": {}})
+    return configuration.override(settings, overrides)
 
 
 def _listed(texts: Sequence[str]) -> list[str]:

@@ -139,8 +139,8 @@ class _ArmStream(Stream):
 
     baseline: str | None = None
 
-    async def _plan_evaluation(self, tasks: Sequence[Task]) -> Evaluation:
-        planned = await super()._plan_evaluation(tasks)
+    async def _plan_evaluation(self, workload: Workload) -> Evaluation:
+        planned = await super()._plan_evaluation(workload)
         own = planned.memory_lane if learns(self._settings) else planned.baseline_lane
         lanes = {"memory_lane": own, "baseline_lane": self.baseline or own}
         return planned.model_copy(update=lanes)

@@ -31,8 +31,8 @@ class Choice(Environment):
         labels = self.settings.labels
         _check(labels)
         return Prompt(
-            system=render("choice", labels=labels),
-            user=self.task.input,
+            system=render("choice", labels=map(_listed, labels)),
+            user=f"Message: {self.task.input}\nLabel:",
             choices=labels,
             # A token is a byte at least. The rest is for servers that wrap the label in JSON.
             max_tokens=max(len(label.encode()) for label in labels) + 16,
@@ -64,6 +64,10 @@ def _labels_of(tasks: Sequence[Task]) -> tuple[str, ...]:
         if task.expected is not None:
             spellings.setdefault(_fold(task.expected), task.expected.strip())
     return tuple(spellings[key] for key in sorted(spellings))
+
+
+def _listed(label: str) -> str:
+    return f'"{label}"' if "," in label else label
 
 
 def _fold(label: str) -> str:

@@ -82,13 +82,21 @@ class Ledger(Protocol):
     async def withdraw(self, lane: str, ids: Sequence[str]) -> None:
         """Remove unfinished tasks as if they had never been submitted."""
 
+    async def cancel(self, lane: str, ids: Sequence[str]) -> list[str]:
+        """End unfinished tasks as `cancelled`, which voids their leases, and return their ids."""
+
+    async def waited(self, lane: str) -> float:
+        """Seconds since the oldest unfinished task was submitted, or 0 if there is none."""
+
     async def unfinished(self, lane: str) -> list[str]:
         """The ids that are queued or running, oldest first."""
 
     async def results(self, lane: str, ids: Sequence[str]) -> dict[str, Result]:
         """Where each known task stands. One that waits for a retry carries its last error."""
 
-    async def finished(self, lane: str, after: int, limit: int) -> list[tuple[int, Result]]:
+    async def finished(
+        self, lane: str, after: int, limit: int, only_errors: bool = False
+    ) -> list[tuple[int, Result]]:
         """Final results in the order they came, each with a rising cursor that is above 0."""
 
     async def counts(self, lane: str) -> dict[Status, int]:
@@ -101,6 +109,9 @@ class Ledger(Protocol):
 
     async def trim(self, lane: str, fence: int, through: int) -> None:
         """Drop the events up to a position. Raises DeposedError if `fence` is not current."""
+
+    async def skip_to(self, lane: str, fence: int, position: int) -> None:
+        """If the lane has never had an event, act as if this many had been trimmed. Fenced."""
 
     async def lead(self, lane: str, holder: str, seconds: float) -> int | None:
         """Take or renew the lane's one leadership, and return its fence, or None if it is taken.

@@ -57,6 +57,12 @@ class RedisLedger:
     async def withdraw(self, lane: str, ids: Sequence[str]) -> None:
         await self._call(lane, "withdraw", list(ids))
 
+    async def cancel(self, lane: str, ids: Sequence[str]) -> list[str]:
+        return list(await self._call(lane, "cancel", list(ids)))
+
+    async def waited(self, lane: str) -> float:
+        return int(await self._call(lane, "waited")) / 1e6
+
     async def unfinished(self, lane: str) -> list[str]:
         return list(await self._call(lane, "unfinished"))
 
@@ -64,8 +70,10 @@ class RedisLedger:
         rows = await self._call(lane, "results", list(ids))
         return {task_id: common.decode_result(*row) for task_id, row in rows}
 
-    async def finished(self, lane: str, after: int, limit: int) -> list[tuple[int, Result]]:
-        rows = await self._call(lane, "finished", after, _page_size(limit))
+    async def finished(
+        self, lane: str, after: int, limit: int, only_errors: bool = False
+    ) -> list[tuple[int, Result]]:
+        rows = await self._call(lane, "finished", after, _page_size(limit), only_errors)
         return [(cursor, common.decode_result(*row)) for cursor, row in rows]
 
     async def counts(self, lane: str) -> dict[Status, int]:
@@ -80,6 +88,9 @@ class RedisLedger:
 
     async def trim(self, lane: str, fence: int, through: int) -> None:
         await self._call(lane, "trim", fence, through)
+
+    async def skip_to(self, lane: str, fence: int, position: int) -> None:
+        await self._call(lane, "skip_to", fence, position)
 
     async def lead(self, lane: str, holder: str, seconds: float) -> int | None:
         return cast(int | None, await self._call(lane, "lead", holder, seconds))

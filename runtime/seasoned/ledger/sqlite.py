@@ -58,14 +58,22 @@ class SqliteLedger:
     async def withdraw(self, lane: str, ids: Sequence[str]) -> None:
         await self._write(lane, lambda it: it.withdraw(ids))
 
+    async def cancel(self, lane: str, ids: Sequence[str]) -> list[str]:
+        return await self._write(lane, lambda it: it.cancel(ids))
+
+    async def waited(self, lane: str) -> float:
+        return await self._read(lane, SqliteLane.waited)
+
     async def unfinished(self, lane: str) -> list[str]:
         return await self._read(lane, SqliteLane.unfinished)
 
     async def results(self, lane: str, ids: Sequence[str]) -> dict[str, Result]:
         return await self._read(lane, lambda it: it.results(ids))
 
-    async def finished(self, lane: str, after: int, limit: int) -> list[tuple[int, Result]]:
-        return await self._read(lane, lambda it: it.finished(after, limit))
+    async def finished(
+        self, lane: str, after: int, limit: int, only_errors: bool = False
+    ) -> list[tuple[int, Result]]:
+        return await self._read(lane, lambda it: it.finished(after, limit, only_errors))
 
     async def counts(self, lane: str) -> dict[Status, int]:
         return await self._read(lane, lambda it: it.state.counts)
@@ -78,6 +86,9 @@ class SqliteLedger:
 
     async def trim(self, lane: str, fence: int, through: int) -> None:
         await self._write(lane, lambda it: it.trim(fence, through))
+
+    async def skip_to(self, lane: str, fence: int, position: int) -> None:
+        await self._write(lane, lambda it: it.skip_to(fence, position))
 
     async def lead(self, lane: str, holder: str, seconds: float) -> int | None:
         return await self._write(lane, lambda it: it.lead(holder, seconds))

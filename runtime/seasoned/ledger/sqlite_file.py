@@ -39,6 +39,7 @@ CREATE TABLE IF NOT EXISTS tasks (
 );
 CREATE INDEX IF NOT EXISTS unfinished ON tasks (lane, due, place) WHERE due IS NOT NULL;
 CREATE INDEX IF NOT EXISTS finished ON tasks (lane, cursor) WHERE cursor IS NOT NULL;
+CREATE INDEX IF NOT EXISTS errors ON tasks (lane, cursor) WHERE status = 'error';
 CREATE TABLE IF NOT EXISTS events (
     lane TEXT NOT NULL, position INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (lane, position)
 );

@@ -17,8 +17,8 @@ class LaneState(BaseModel):
     """The lane's running totals, which spare every operation a scan."""
 
     serial: int
-    """The source of places, tokens and fences. It starts from the clock, in microseconds, so that
-    a lane that is dropped and made again repeats none of them."""
+    """The source of places, tokens and fences. It keeps up with the clock, in microseconds, so a
+    place tells its task's age, and a lane that is dropped and made again repeats none of them."""
     counts: dict[Status, int] = dict.fromkeys(get_args(Status), 0)
     cursor: int = 0
     kept: int = 0
@@ -141,6 +141,22 @@ class SqliteLane:
                 self._sql("DELETE FROM tasks WHERE lane = :lane AND id = :id", id=task_id)
                 self.state.counts[row[0]] -= 1
 
+    def cancel(self, ids: Sequence[str]) -> list[str]:
+        cancelled = []
+        for task_id in ids:
+            if (row := self._task("status", task_id)) and row[0] in ("queued", "running"):
+                self._move(row[0], "running")
+                self._finish(task_id, "cancelled", "null")
+                cancelled.append(task_id)
+        return cancelled
+
+    def waited(self) -> float:
+        (place,) = self._sql(
+            "SELECT min(place) FROM tasks INDEXED BY unfinished"
+            " WHERE lane = :lane AND due IS NOT NULL"
+        ).fetchone()
+        return max(self._now - place / 1e6, 0.0) if place else 0.0
+
     def unfinished(self) -> list[str]:
         rows = self._sql(
             "SELECT id FROM tasks INDEXED BY unfinished"
@@ -152,10 +168,11 @@ class SqliteLane:
         rows = ((task_id, self._task("status, error, task, result", task_id)) for task_id in ids)
         return {task_id: common.decode_result(*row) for task_id, row in rows if row}
 
-    def finished(self, after: int, limit: int) -> list[tuple[int, Result]]:
+    def finished(self, after: int, limit: int, only_errors: bool) -> list[tuple[int, Result]]:
+        which = "INDEXED BY errors WHERE status = 'error' AND" if only_errors else "WHERE"
         rows = self._sql(
-            "SELECT cursor, status, error, task, result FROM tasks"
-            " WHERE lane = :lane AND cursor > :after ORDER BY cursor LIMIT max(:limit, 0)",
+            f"SELECT cursor, status, error, task, result FROM tasks {which}"
+            " lane = :lane AND cursor > :after ORDER BY cursor LIMIT max(:limit, 0)",
             after=after,
             limit=limit,
         )
@@ -174,6 +191,11 @@ class SqliteLane:
         self._require_leader(fence)
         self._sql("DELETE FROM events WHERE lane = :lane AND position <= :through", through=through)
         self.state.trimmed = max(self.state.trimmed, min(through, self.state.head))
+
+    def skip_to(self, fence: int, position: int) -> None:
+        self._require_leader(fence)
+        if not self.state.head:
+            self.state.head = self.state.trimmed = position
 
     def lead(self, holder: str, seconds: float) -> int | None:
         if self.state.leader != holder:
@@ -230,7 +252,7 @@ class SqliteLane:
         return self._task("token", claim.task.id) == (claim.token,)
 
     def _next_serial(self) -> int:
-        self.state.serial += 1
+        self.state.serial = max(self.state.serial + 1, int(self._now * 1e6))
         return self.state.serial
 
     def _move(self, old: Status, new: Status) -> None:
@@ -246,7 +268,7 @@ class SqliteLane:
         self.state.cursor += 1
         self.state.kept += 1
         ending = {"status": status, "error": error, "result": result, "cursor": self.state.cursor}
-        spent = {} if status == "error" else {"task": None}
+        spent = {} if status == "error" or result is None else {"task": None}
         self._update(task_id, due=None, token=None, **ending, **spent)
         if (excess := self.state.kept - self._limits.results) > 0:
             self.state.kept -= self._sql(

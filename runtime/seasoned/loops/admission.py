@@ -6,7 +6,7 @@ the event behind it. So a repeated task adds nothing, and a replayed journal cha
 
 from collections.abc import Iterator, Sequence
 
-from seasoned.experience import Experience, question_label
+from seasoned.experience import Experience, Turnover, question_label
 from seasoned.records import Case, Committed, Episode, Event, Lesson, digest
 from seasoned.text import transcript
 
@@ -14,8 +14,8 @@ MAX_PARENTS = 16
 _STEPS_CHARACTERS = 3000
 
 
-async def admit(experience: Experience, events: Sequence[tuple[int, Event]]) -> bool:
-    """Bring the store up to these events. True if they touch what can be retrieved."""
+async def admit(experience: Experience, events: Sequence[tuple[int, Event]]) -> Turnover:
+    """Bring the store up to these events."""
     committed = {at: event for at, event in events if isinstance(event, Committed)}
     await experience.insert(
         [(at, episode) for at, event in committed.items() for episode in event.episodes]
@@ -40,8 +40,7 @@ async def admit(experience: Experience, events: Sequence[tuple[int, Event]]) -> 
                 changes[older.id] = (position, older.model_copy(update={"state": "superseded"}))
             answers[question_label(case)] = {case.id: case}
             changes[case.id] = (position, case)
-    await experience.apply(list(changes.values()))
-    return bool(changes)
+    return await experience.apply(list(changes.values()))
 
 
 def cases_of(episodes: Sequence[Episode]) -> Iterator[Case]:

@@ -7,11 +7,13 @@ trains ParamMem.
 """
 
 import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 from seasoned.errors import DeposedError, HaltError, OutageError, SeasonedError
 from seasoned.experience import Experience
-from seasoned.lanes import ADMISSION, METHOD, Admission, MethodProgress
+from seasoned.lanes import ADMISSION, METHOD, Admission, MethodProgress, state_key
 from seasoned.loops.admission import admit
 from seasoned.loops.eviction import choose_evictions, drop_oldest
 from seasoned.loops.leadership import Leadership
@@ -22,7 +24,7 @@ from seasoned.parammem.schedule import Schedule
 from seasoned.parts import Parts
 from seasoned.plugins import make_memory
 from seasoned.protocols import Review, Revision
-from seasoned.records import Committed, Revised
+from seasoned.records import Committed, Episode, Item, Revised
 
 ADMISSION_BATCH = 128
 REVIEW_BATCH = 32
@@ -57,7 +59,7 @@ class _Term:
         self._settings, self._ledger, self._lane = settings, parts.ledger, settings.namespace
         self._parts, self._fence = parts, fence
         self._experience = Experience(parts.store, parts.embedder, self._lane, settings.env)
-        self._memory = make_memory(settings)
+        self._memories = {settings.env: make_memory(settings)}
         self._account = Account(parts.ledger, settings, parts.opening_usage)
         self._models = Models(parts.models, self._account)
         # The store may have lost writes that were never flushed, so each term applies the whole
@@ -107,14 +109,25 @@ class _Term:
             return False
         # Read afresh, since a publish that seemed to fail may have gone through.
         before = (await View.read(self._ledger, self._lane)).admission
-        changed, through = await admit(self._experience, events), events[-1][0]
+        turnover, through = await admit(self._experience, events), events[-1][0]
         if through > before.cursor:
             evictions, hand = [], before.eviction_hand
             excess = await self._experience.count("case") - self._settings.max_cases
             if excess > 0 and through >= self._evicting_through:
                 evicted, hand = await choose_evictions(self._experience, excess, hand)
                 evictions = [Revised(items=tuple(evicted))]
-            after = Admission(cursor=through, version=before.version + changed, eviction_hand=hand)
+            episodes = [
+                episode
+                for position, event in events
+                if isinstance(event, Committed) and position > before.cursor
+                for episode in event.episodes
+            ]
+            after = Admission(
+                cursor=through,
+                version=before.version + turnover.touched,
+                eviction_hand=hand,
+                totals=before.totals.adding(episodes, turnover.admitted, turnover.pruned),
+            )
             head = await self._ledger.publish(
                 self._lane, self._fence, {ADMISSION: after.model_dump_json()}, evictions
             )
@@ -133,20 +146,20 @@ class _Term:
         if (ready := min(self._applied - before.cursor, REVIEW_BATCH)) <= 0:
             return False
         events = await self._ledger.events(self._lane, before.cursor, ready)
-        name = self._settings.memory
-        state = before.states.get(name, {})
-        tasks = [
-            event.episodes
-            for _, event in events
-            if isinstance(event, Committed) and event.episodes[0].env == self._settings.env
-        ]
-        revision = Revision()
-        if tasks:
-            revision = await self._consolidate(Review(tasks, self._experience, self._models, state))
-        after = MethodProgress(
-            cursor=events[-1][0], states=before.states | {name: state | dict(revision.state)}
-        )
-        changes = [Revised(items=tuple(revision.items))] if revision.items else []
+        by_env: dict[str, list[Sequence[Episode]]] = defaultdict(list)
+        for _, event in events:
+            if isinstance(event, Committed):
+                by_env[event.episodes[0].env].append(event.episodes)
+        states, items = dict(before.states), list[Item]()
+        for env, tasks in by_env.items():
+            key, experience = state_key(self._settings.memory, env), self._experience.within(env)
+            revision = await self._consolidate(
+                Review(tasks, experience, self._models, states.get(key, {}))
+            )
+            states[key] = states.get(key, {}) | dict(revision.state)
+            items += revision.items
+        after = MethodProgress(cursor=events[-1][0], states=states)
+        changes = [Revised(items=tuple(items))] if items else []
         if changes:
             self._revising_through = None
         await self._ledger.publish(
@@ -155,8 +168,10 @@ class _Term:
         return True
 
     async def _consolidate(self, review: Review) -> Revision:
+        if (env := review.experience.env) not in self._memories:
+            self._memories[env] = make_memory(self._settings.model_copy(update={"env": env}))
         try:
-            revision = await self._memory.consolidate(review)
+            revision = await self._memories[env].consolidate(review)
         except SeasonedError:
             raise
         except Exception as error:

@@ -112,7 +112,7 @@ class Conversation:
             shown = fit(recalled, int(window * settings.memory_share * memory_share))
             turn_characters = int(window * turn_share * BYTES_PER_TOKEN)
             request = Request(
-                messages=compose(prompt.system, self.turns, shown, bool(tools), turn_characters),
+                messages=compose(prompt, self.turns, shown, bool(tools), turn_characters),
                 max_tokens=min(wanted, budget, window // 2),
                 temperature=self._sampling.temperature,
                 seed=self._sampling.seed + step,

@@ -13,7 +13,7 @@ from tenacity import (
     wait_exponential,
 )
 
-from seasoned.errors import HaltError, OutageError
+from seasoned.errors import OutageError, StalledError
 from seasoned.settings import Settings
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Pace:
 
 
 async def outlast(step: Callable[[], Awaitable[T]], settings: Settings) -> T:
-    """Repeat a step through an outage. One that does not pass becomes a HaltError."""
+    """Repeat a step through an outage. One that does not pass becomes a StalledError."""
     try:
         async for attempt in AsyncRetrying(
             retry=retry_if_exception_type(OutageError),
@@ -52,7 +52,7 @@ async def outlast(step: Callable[[], Awaitable[T]], settings: Settings) -> T:
             with attempt:
                 outcome = await step()
     except OutageError as error:
-        raise HaltError(str(error)) from error
+        raise StalledError(str(error)) from error
     return outcome
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from seasoned.prompts import render
-from seasoned.protocols import Recall
+from seasoned.protocols import Prompt, Recall
 from seasoned.records import Case, Lesson, Message, Note
 from seasoned.text import BYTES_PER_TOKEN, clip, estimate_tokens
 
@@ -35,36 +35,30 @@ def fit(recall: Recall, tokens: int) -> Recall:
 
 
 def compose(
-    system: str, turns: Sequence[Message], recall: Recall, tools: bool, turn_characters: int
+    prompt: Prompt, turns: Sequence[Message], recall: Recall, tools: bool, turn_characters: int
 ) -> tuple[Message, ...]:
     """The request's messages. The task itself is never cut; later observations may be."""
-    cases = [item for item in recall.items if isinstance(item, Case)]
+    cases = [item for item in reversed(recall.items) if isinstance(item, Case)]
     lessons = [item for item in recall.items if isinstance(item, Lesson)]
-    # A small model follows examples best as earlier turns, with the closest one last. But a turn
-    # that leaps to the answer would teach it to skip the steps, so those cases are quoted instead.
-    quoted = tools or any(case.steps or case.scope == "step" for case in cases)
-    examples = [
-        message
-        for case in reversed([] if quoted else cases)
-        for message in (
-            Message(role="user", content=case.prompt),
-            Message(role="assistant", content=case.answer),
-        )
-    ]
     task, *later = turns
-    if recall.notes or lessons or (quoted and cases):
-        content = render(
-            "memory",
-            cases=cases[::-1] if quoted else [],
-            lessons=lessons,
-            notes=recall.notes,
-            task=task.content,
-        )
-        task = Message(role="user", content=content)
+    content, quoted, examples = task.content, [], []
+    # A small model follows examples best as earlier turns, with the closest one last. But a turn
+    # that leaps to the answer would teach it to skip the steps, and beside a list of labels it
+    # attends to the list and not to the turns.
+    if tools or any(case.steps or case.scope == "step" for case in cases):
+        quoted = cases
+    elif prompt.choices and cases:
+        content = render("labelled", cases=cases, task=content)
+    else:
+        for case in cases:
+            examples.append(Message(role="user", content=case.prompt))
+            examples.append(Message(role="assistant", content=case.answer))
+    if recall.notes or lessons or quoted:
+        content = render("memory", cases=quoted, lessons=lessons, notes=recall.notes, task=content)
     return (
-        *([Message(role="system", content=system)] if system else []),
+        *([Message(role="system", content=prompt.system)] if prompt.system else []),
         *examples,
-        task,
+        Message(role="user", content=content),
         *(_cut(turn, turn_characters) for turn in later),
     )
 

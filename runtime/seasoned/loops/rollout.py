@@ -10,7 +10,7 @@ from random import Random
 
 from seasoned.errors import OutageError
 from seasoned.experience import Experience
-from seasoned.lanes import Lane
+from seasoned.lanes import Lane, state_key
 from seasoned.loops.conversation import Conversation, Ending, Sampling
 from seasoned.loops.pacing import together
 from seasoned.loops.view import View
@@ -19,7 +19,7 @@ from seasoned.parammem.versions import slot_of
 from seasoned.parts import Parts
 from seasoned.plugins import environment_class, make_agent, make_memory
 from seasoned.protocols import Lookup, Recall, Score, Trial
-from seasoned.records import Episode, Result, Status, Task, digest
+from seasoned.records import Episode, Result, Stage, Status, Task, digest
 
 # The time budget is checked between steps. Only a step that hangs gets this far past it.
 _HANG_SECONDS = 900
@@ -32,6 +32,7 @@ class _Played:
     conversation: Conversation
     ending: Ending
     score: Score
+    stages: dict[Stage, float]
 
 
 class Solver:
@@ -43,6 +44,7 @@ class Solver:
         self.environment = environment_class(settings)
         self.agent = make_agent(settings)
         self.slot = slot_of(settings)
+        self._terms = settings.terms()
         bare = settings.model_copy(update={"memory": "none", "memory_options": {}})
         self.memory = make_memory(bare if lane.bare else settings)
         # A bare lane's own space does not exist, so an agent that searches it finds nothing.
@@ -72,6 +74,7 @@ class Solver:
             episodes=tuple(episode.id for episode in episodes),
             usage=combine(*(rollout.models.usage for rollout in rollouts)),
             profile=settings.profile(),
+            terms=self._terms,
         )
         return result, episodes
 
@@ -133,6 +136,8 @@ class Rollout:
             seed=random.getrandbits(30),
         )
 
+        stages: dict[Stage, float] = {"read": 0.0}
+
         async def recall(state: str, step: int) -> Recall:
             lookup = Lookup(
                 text=state,
@@ -140,24 +145,30 @@ class Rollout:
                 failures=tuple(self._trials),
                 experience=self.experience,
                 models=self.models,
-                state=self._view.method.states.get(settings.memory, {}),
+                state=self._view.method.states.get(state_key(settings.memory, settings.env), {}),
                 position=self._view.admission.cursor,
                 frozen=solver.lane.frozen,
                 random=random,
             )
-            return _joined(await solver.memory.read(lookup), advice)
+            asked = time.monotonic()
+            recalled = await solver.memory.read(lookup)
+            stages["read"] += time.monotonic() - asked
+            return _joined(recalled, advice)
 
         environment = solver.environment(task, settings, key, self.models)
+        began = time.monotonic()
         try:
             prompt = await environment.prompt()
             conversation = Conversation(settings, environment, prompt, self.models, sampling)
             ending = await conversation.run(recall, self._view.admission.version)
+            acted = time.monotonic()
             score = await environment.score(ending.reply)
+            stages |= {"act": acted - began - stages["read"], "score": time.monotonic() - acted}
         finally:
             await environment.close()
         if score.reward is not None and not 0 <= score.reward <= 1:
             raise OutageError(f"The environment gave a reward of {score.reward}, outside [0, 1].")
-        return _Played(key, started, conversation, ending, score)
+        return _Played(key, started, conversation, ending, score, stages)
 
     def _episode(self, number: int, played: _Played) -> Episode:
         settings, score = self._settings, played.score
@@ -173,6 +184,7 @@ class Rollout:
             attempt=number,
             created=played.started,
             seconds=time.time() - played.started,
+            stages=played.stages,
             model=settings.profile()["model"],
             reads=tuple(played.conversation.reads),
             messages=tuple(played.conversation.turns),

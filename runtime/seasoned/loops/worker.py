@@ -6,19 +6,22 @@ anything but the agent's answer goes back to the ledger as an error, and never b
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from seasoned.errors import HaltError, OutageError, SeasonedError
 from seasoned.lanes import Lane
 from seasoned.ledger.base import Claim, Commit
+from seasoned.logs import TASK
 from seasoned.loops.pacing import Pace, outlast, race, stop
 from seasoned.loops.rollout import Solver
+from seasoned.loops.slots import Slots
 from seasoned.loops.view import View
 from seasoned.models.metering import Account
 from seasoned.parts import Parts
 from seasoned.records import Result
+from seasoned.settings import Settings
 from seasoned.text import clip
 
 # A task whose lease lapsed this often may be what kills workers. It runs with no other beside it.
@@ -35,13 +38,22 @@ class _Failure:
 
 
 class Worker:
-    def __init__(self, parts: Parts, lane: Lane, slots: int) -> None:
+    def __init__(
+        self,
+        parts: Parts,
+        lane: Lane,
+        slots: Slots,
+        environments: Mapping[str | None, Settings] | None = None,
+    ) -> None:
+        """`environments` has the settings for each value that `Task.env` may take."""
         self._settings, self._ledger = parts.settings, parts.ledger
         self._lane, self._slots = lane, slots
         self._account = Account(parts.ledger, parts.settings, parts.opening_usage)
-        self._solver = Solver(parts, lane, self._account)
+        self._solvers = {
+            name: Solver(replace(parts, settings=settings), lane, self._account)
+            for name, settings in (environments or {None: parts.settings}).items()
+        }
         self._held: dict[asyncio.Task[Commit | _Failure], Claim] = {}
-        self._isolating = False
 
     async def run(self) -> None:
         """Work until cancelled or halted, then record what is finished and hand the rest back."""
@@ -50,6 +62,7 @@ class Worker:
             await race(self._work(), self._keep_leases())
         finally:
             await stop(*self._held)
+            self._slots.leave(self._lane.name)
             with suppress(OutageError):  # The leases then lapse, to the same effect.
                 await self._record()
                 await self._hand_back()
@@ -65,33 +78,52 @@ class Worker:
                     raise halt
             busy |= await outlast(self._refill, self._settings)
             if self._held:
-                pause = pace.pause(busy) if len(self._held) < self._slots else None
+                pause = pace.pause(busy) if len(self._held) < self._slots.total else None
                 await asyncio.wait(self._held, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
             else:
                 await pace.rest(busy)
 
     async def _refill(self) -> bool:
-        if len(self._held) == self._slots or (self._isolating and self._held):
+        lane, slots = self._lane.name, self._slots
+        slots.hold(lane, len(self._held))
+        if not (free := slots.reserve(lane)):
             return False
-        lane, free = self._lane.name, self._slots - len(self._held)
-        view = await View.read(self._ledger, self._settings.namespace)
-        claims = await self._ledger.claim(lane, free, self._settings.lease_seconds)
-        suspects = [claim for claim in claims if claim.lapses >= SUSPECT_LAPSES]
-        self._isolating = bool(suspects)
-        if suspects:
-            alone = [] if self._held else suspects[:1]
-            await self._ledger.release(lane, [claim for claim in claims if claim not in alone])
-            claims = alone
-        for claim in claims:
-            self._held[asyncio.create_task(self._execute(claim, view))] = claim
+        try:
+            view = await View.read(self._ledger, self._settings.namespace)
+            claims = await self._ledger.claim(lane, free, self._settings.lease_seconds)
+            if len(claims) < free:
+                slots.waiting.discard(lane)
+            for claim in await self._set_apart(claims):
+                self._held[asyncio.create_task(self._execute(claim, view))] = claim
+        finally:
+            slots.hold(lane, len(self._held))
         return bool(claims)
 
+    async def _set_apart(self, claims: list[Claim]) -> list[Claim]:
+        """The claims that may start now. With a suspect among them, the rest are handed back."""
+        lane, slots = self._lane.name, self._slots
+        if not (suspects := [claim for claim in claims if claim.lapses >= SUSPECT_LAPSES]):
+            if slots.isolating == lane:
+                slots.isolating = None
+            return claims
+        slots.isolating = lane
+        alone = [] if self._held or slots.held_by_others(lane) else suspects[:1]
+        await self._ledger.release(lane, [claim for claim in claims if claim not in alone])
+        return alone
+
+    def _repeatable(self, claim: Claim) -> bool:
+        solver = self._solvers.get(claim.task.env)
+        return solver is None or solver.environment.repeatable
+
     async def _execute(self, claim: Claim, view: View) -> Commit | _Failure:
-        repeatable = self._solver.environment.repeatable
+        TASK.set({"namespace": self._settings.namespace, "task_id": claim.task.id})
+        if (solver := self._solvers.get(claim.task.env)) is None:
+            return _given_up(claim, f"The environment {claim.task.env!r} is no longer enabled.")
+        repeatable = self._repeatable(claim)
         if claim.deliveries > 1 and not repeatable:
             return _given_up(claim, _ONLY_ONCE)
         try:
-            result, episodes = await self._solver.solve(claim.task, view)
+            result, episodes = await solver.solve(claim.task, view)
             # Text that cannot be stored must fail this task, not the batch that it is committed in.
             for record in (result, *episodes):
                 record.model_dump_json()
@@ -103,6 +135,7 @@ class Worker:
             cause = str(error) if expected else f"{type(error).__name__}: {error}"
             cause = clip(cause, 2000).encode(errors="replace").decode()
             return _Failure(cause) if repeatable else _given_up(claim, cause)
+        log.info("Task %r %s.", claim.task.id, result.status)
         return Commit(claim, result, episodes)
 
     async def _record(self) -> bool:
@@ -136,7 +169,7 @@ class Worker:
             for episode in commit.episodes
         ]
         try:
-            await self._solver.experience.insert(episodes)
+            await self._solvers[None].experience.insert(episodes)
         except OutageError as error:
             log.warning("Episodes were left for the consolidator to store: %s", error)
 
@@ -155,11 +188,10 @@ class Worker:
     async def _hand_back(self) -> None:
         claims = list(self._held.values())
         self._held.clear()
-        if self._solver.environment.repeatable:
-            await self._ledger.release(self._lane.name, claims)
-        else:
+        await self._ledger.release(self._lane.name, list(filter(self._repeatable, claims)))
+        if spent := [claim for claim in claims if not self._repeatable(claim)]:
             await self._ledger.commit(
-                self._lane.name, [_given_up(claim, _ONLY_ONCE) for claim in claims]
+                self._lane.name, [_given_up(claim, _ONLY_ONCE) for claim in spent]
             )
         await self._account.settle()
 

@@ -28,8 +28,8 @@ from seasoned.settings import Settings
 
 
 class Seeding(Record):
-    seeded: dict[str, int] = Field(default_factory=dict)
-    """By environment, how many scored tasks have gone into acquisition."""
+    seeded: int = 0
+    """How many scored tasks have gone into acquisition."""
 
 
 class RemeFixed(Memory):
@@ -49,7 +49,7 @@ class RemeFixed(Memory):
 
     async def read(self, lookup: Lookup) -> Recall:
         options = self.options
-        seeded = Seeding.model_validate(lookup.state).seeded.get(self.settings.env, 0)
+        seeded = Seeding.model_validate(lookup.state).seeded
         withheld = seeded < options.seed_tasks and not (options.read_while_seeding or lookup.frozen)
         if withheld or not options.k:
             return Recall()
@@ -60,9 +60,9 @@ class RemeFixed(Memory):
         return await reuse.rewrite(lookup, found) if options.rewrite else reuse.as_they_are(found)
 
     async def consolidate(self, review: Review) -> Revision:
-        seeded, env = Seeding.model_validate(review.state).seeded, self.settings.env
+        seeded = Seeding.model_validate(review.state).seeded
         tasks = [task for task in review.tasks if extremes(task)]
-        seeds = min(max(self.options.seed_tasks - seeded.get(env, 0), 0), len(tasks))
+        seeds = min(max(self.options.seed_tasks - seeded, 0), len(tasks))
         pool = await Pool.open(review, self.options)
         self._refine(pool)
         distiller = Distiller(review.models, self.options)
@@ -74,7 +74,7 @@ class RemeFixed(Memory):
             )
         )
         await pool.add([lesson for lessons in learned for lesson in lessons])
-        after = Seeding(seeded=seeded | {env: seeded.get(env, 0) + seeds})
+        after = Seeding(seeded=seeded + seeds)
         return Revision(pool.changes, after.model_dump())
 
     def _acquired(self, task: Sequence[Episode]) -> list[Evidence]:

@@ -80,7 +80,9 @@ class History(Record):
 
     async def publish(self, ledger: Ledger, namespace: str, fence: int) -> None:
         """Workers poll only the small document, which changes in the same step."""
-        serving = Serving(adapters=self.serving, trained_at=self.trained_at)
+        serving = Serving(
+            adapters=self.serving, trained_at=self.trained_at, failed=bool(self.failure)
+        )
         documents = {VERSIONS: self.model_dump_json(), SERVING: serving.model_dump_json()}
         await ledger.publish(namespace, fence, documents)
 

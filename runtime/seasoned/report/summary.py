@@ -13,10 +13,18 @@ from pydantic import JsonValue
 
 from seasoned.errors import InputError
 from seasoned.experience import Experience
-from seasoned.lanes import ADMISSION, MANIFEST, METHOD, Admission, Manifest, MethodProgress
+from seasoned.lanes import (
+    ADMISSION,
+    MANIFEST,
+    METHOD,
+    Admission,
+    Manifest,
+    MethodProgress,
+    state_key,
+)
 from seasoned.ledger.base import Ledger
 from seasoned.models.metering import Tally, combine, since, total
-from seasoned.records import Record, Result, Role, Usage
+from seasoned.records import Record, Result, Role, Task, Usage
 from seasoned.stats.intervals import Interval, paired_means, paired_rates, wilson
 
 Verdict = Literal["helped", "hurt", "not enough evidence", "not measured"]
@@ -38,6 +46,8 @@ class HeldOut(Record):
     """The same tasks with memory frozen, and with none: the baseline."""
 
     tasks: int
+    repeated: int
+    """How many of them were in the stream too, and so were not really held out."""
     success_rate: float | None
     baseline_success_rate: float | None
     interval: Interval | None
@@ -134,10 +144,13 @@ async def read_manifest(ledger: Ledger, namespace: str) -> Manifest:
     return Manifest.model_validate_json(documents[MANIFEST])
 
 
-async def result_lines(ledger: Ledger, namespace: str, manifest: Manifest) -> AsyncIterator[str]:
-    """The lines of `--out`, newline included. A task not yet submitted is queued, with no input."""
+async def result_lines(
+    ledger: Ledger, namespace: str, manifest: Manifest, tasks: Sequence[Task] = ()
+) -> AsyncIterator[str]:
+    """The lines of `--out`, newline included. A task not yet submitted has its input in `tasks`."""
+    inputs = {task.id: task.input for task in tasks}
     async for id, result in _results(ledger, namespace, manifest.task_ids):
-        standing = result or Result(id=id, input="", status="queued")
+        standing = result or Result(id=id, input=inputs.get(id, ""), status="queued")
         yield json.dumps({name: getattr(standing, name) for name in _OUT_FIELDS}) + "\n"
 
 
@@ -184,7 +197,7 @@ async def method_state(ledger: Ledger, namespace: str, manifest: Manifest) -> di
     """What the run's memory method has published about itself."""
     documents = await ledger.documents(namespace, [METHOD])
     states = MethodProgress.model_validate_json(documents.get(METHOD, "{}")).states
-    return states.get(manifest.profile["memory"], {})
+    return states.get(state_key(manifest.profile["memory"], manifest.profile["env"]), {})
 
 
 def first_attempts(results: Iterable[Result], threshold: float) -> list[bool]:
@@ -246,6 +259,7 @@ def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
     rewards = [a.reward or 0.0 for a, _ in pairs], [b.reward or 0.0 for _, b in pairs]
     return HeldOut(
         tasks=len(manifest.evaluation.task_ids),
+        repeated=manifest.evaluation.repeated,
         success_rate=rate.estimate if rate else None,
         baseline_success_rate=baseline_rate.estimate if baseline_rate else None,
         interval=rate,

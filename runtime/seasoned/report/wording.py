@@ -53,6 +53,13 @@ def headline(summary: Summary) -> str:
     }[summary.verdict]
 
 
+def repeats(tasks: int) -> str:
+    return (
+        f"The stream also holds {tasks:,} of the held-out tasks, so memory may simply have "
+        "recalled their answers."
+    )
+
+
 def evidence(summary: Summary) -> str:
     """What the headline rests on, or how to get something for it to rest on."""
     held_out, lift = summary.eval, summary.lift
@@ -77,6 +84,8 @@ def evidence(summary: Summary) -> str:
             f"({counted(held_out.errors, 'error')} with memory, "
             f"{held_out.baseline_errors:,} without)."
         )
+    if held_out.repeated:
+        text += f" {repeats(held_out.repeated)}"
     if summary.verdict == "not enough evidence":
         text += " More held-out tasks would narrow the interval."
     return text

@@ -92,7 +92,7 @@ class _Cursor:
             row, end = _DECODER.raw_decode(self._window, start)
             if end - start > MAX_TASK_CHARACTERS:
                 raise LineError(self.line, TOO_LARGE)
-            _check(row, depth=1)
+            check_value(row, depth=1)
         except json.JSONDecodeError as error:
             raise LineError(self.line, self._explain(error, start)) from error
         except RecursionError as error:
@@ -123,7 +123,7 @@ class _Cursor:
         return f"this is not valid JSON ({problem} at {place})"
 
 
-def _check(value: JsonValue, depth: int) -> None:
+def check_value(value: JsonValue, depth: int) -> None:
     if isinstance(value, str):
         if half := _SURROGATE.search(value):
             raise ValueError(f"{half[0]!a} is half of a character (a lone surrogate)")
@@ -131,7 +131,7 @@ def _check(value: JsonValue, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
         for part in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(part, depth + 1)
+            check_value(part, depth + 1)
 
 
 def _object(pairs: list[tuple[str, JsonValue]]) -> Row:

@@ -72,6 +72,9 @@ class _Reader:
         self._known = ("id", "metadata", self._input, self._expected)
         self._occurrences: Counter[str] = Counter()
         self._columns: dict[str, None] = {}
+        self._beside_answers: set[str] = set()
+        self._without_answers: dict[str, str] = {}
+        """For each other column of a row that lacks the answer's, the first such task."""
 
     def add(self, row: Row, line: int) -> None:
         task = self._task(row)
@@ -86,7 +89,7 @@ class _Reader:
         if not self._file.tasks:
             raise InputError(f"{self._file.source.name}: there are no tasks in it.")
         # Tasks need no expected answer, but one that sits in another column must not go unnoticed.
-        overlooked = getattr(self._environment, "reads_expected", False) and any(
+        overlooked = self._environment.reads_expected and any(
             column not in self._known for column in self._columns
         )
         if self._expected not in self._columns and (overlooked or self._expected != "expected"):
@@ -95,6 +98,13 @@ class _Reader:
                 f"there is no column {self._expected!r} (found {listed(self._columns)}); "
                 "name the column of right answers with --expected-field",
             )
+        for column, task_id in self._without_answers.items():
+            if overlooked and column not in self._beside_answers:
+                raise LineError(
+                    self._file.lines[task_id],
+                    f"this row has {column!r} where others have {self._expected!r}; rename it, or "
+                    f"add an empty {self._expected!r} to run the task unscored",
+                )
         return self._file
 
     def _task(self, row: Row) -> Task:
@@ -115,6 +125,11 @@ class _Reader:
         metadata = _metadata(columns.get("metadata"))
         data = {name: value for name, value in adapted.items() if name not in self._known}
         task_id = _given_id(columns.get("id")) or self._new_id(text, answer, metadata, data)
+        if self._expected in columns:
+            self._beside_answers.update(data)
+        else:
+            for column in data:
+                self._without_answers.setdefault(column, task_id)
         return Task(id=task_id, input=text, expected=answer, metadata=metadata, data=data)
 
     def _new_id(self, *content: object) -> str:

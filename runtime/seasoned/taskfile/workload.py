@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seasoned.environments.errors import TaskError
 from seasoned.errors import InputError
-from seasoned.plugins import environment_class
+from seasoned.plugins import ENVIRONMENTS, environment_class
 from seasoned.records import Task
 from seasoned.settings import Settings
 from seasoned.taskfile.source import Source
@@ -22,6 +22,11 @@ class Workload:
     files: tuple[TaskFile, ...] = field(default=(), repr=False, compare=False)
     """The stream's, then the held-out tasks'."""
 
+    def repeated(self) -> int:
+        """How many held-out tasks are in the stream too, whatever their ids."""
+        streamed = {task.fingerprint for task in self.tasks}
+        return sum(task.fingerprint in streamed for task in self.eval_tasks)
+
     def locate(self, task_id: str, *, held_out: bool = False) -> str:
         """The task's file and line. `held_out` says which is meant if both files use the id."""
         for file in reversed(self.files) if held_out else self.files:
@@ -35,6 +40,8 @@ def load_workload(source: str | Path, settings: Settings) -> Workload:
     environment = environment_class(settings)
     if settings.eval_limit and settings.eval is None:
         raise InputError("--eval-limit needs a file of held-out tasks: give it with --eval.")
+    if settings.db and settings.env in ENVIRONMENTS.keys() - {"sql"}:
+        raise InputError(f"The {settings.env} environment uses no --db: add --env sql.")
     paths = (source,) if settings.eval is None else (source, settings.eval)
     files = tuple(read_tasks(Source(path), settings, environment) for path in paths)
     # Before the limits, so that what `prepare` derives, such as labels, is the same under any.

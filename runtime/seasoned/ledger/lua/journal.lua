@@ -19,6 +19,11 @@ function calls.trim(fence, through)
   write('XTRIM', journal, 'MINID', math.max(math.min(through, state.head), 0) + 1)
 end
 
+function calls.skip_to(fence, position)
+  if state.fence ~= fence then return nil, 'deposed' end
+  if state.head == 0 then state.head, changed = position, true end
+end
+
 function calls.lead(holder, seconds)
   if state.leader ~= holder then
     if state.leader and state.leads_until > now then return end

@@ -16,14 +16,15 @@ local documents = KEYS[10] -- hash: name to body
 local usage = KEYS[11]     -- hash: "role counter" to total
 local receipts = KEYS[12]  -- hash: call to its reply
 local receipt_times = KEYS[13]
+local errored = KEYS[14]   -- sorted set: those of `ended` that ended in error
 
 local limits = cjson.decode(ARGV[4])
 local SECOND = 1e6
 local clock = redis.call('TIME')
 local now = clock[1] * SECOND + clock[2]
 
--- `serial` is the source of places, tokens and fences. It starts from the clock, so that a lane
--- that is dropped and made again repeats none of them.
+-- `serial` is the source of places, tokens and fences. It keeps up with the clock, so a place tells
+-- its task's age, and a lane that is dropped and made again repeats none of them.
 local stored_state = redis.call('GET', state_key)
 local state = stored_state and cmsgpack.unpack(stored_state)
   or { serial = now, cursor = 0, head = 0, counts = {} }
@@ -37,7 +38,7 @@ local function write(...)
 end
 
 local function next_serial()
-  state.serial = state.serial + 1
+  state.serial = math.max(state.serial + 1, now)
   return state.serial
 end
 

@@ -23,7 +23,7 @@ end
 
 local function forget(id)
   for _, hash in ipairs({ rows, bodies, results }) do write('HDEL', hash, id) end
-  for _, set in ipairs({ open, ready, timed, ended }) do write('ZREM', set, id) end
+  for _, set in ipairs({ open, ready, timed, ended, errored }) do write('ZREM', set, id) end
 end
 
 local function schedule(id, row, seconds)
@@ -50,7 +50,11 @@ local function finish(id, row, status, cause, result)
   state.cursor = state.cursor + 1
   write('ZADD', ended, state.cursor, id)
   if result then write('HSET', results, id, result) end
-  if status ~= 'error' then write('HDEL', bodies, id) end
+  if status == 'error' then
+    write('ZADD', errored, state.cursor, id)
+  elseif result then
+    write('HDEL', bodies, id)
+  end
   local excess = math.min(redis.call('ZCARD', ended) - limits.results, limits.prune_batch)
   if excess > 0 then
     for _, old in ipairs(redis.call('ZRANGE', ended, 0, excess - 1)) do forget(old) end
@@ -175,6 +179,7 @@ function calls.retry(ids)
     row.failures, row.lapses = 0, 0
     enqueue(id, row)
     write('ZREM', ended, id)
+    write('ZREM', errored, id)
     write('HDEL', results, id)
   end
   return errors
@@ -187,6 +192,22 @@ function calls.withdraw(ids)
       forget(id)
     end
   end
+end
+
+function calls.cancel(ids)
+  local cancelled = {}
+  for _, id in ipairs(ids) do
+    if redis.call('ZSCORE', open, id) then
+      finish(id, load(id), 'cancelled')
+      table.insert(cancelled, id)
+    end
+  end
+  return cancelled
+end
+
+function calls.waited()
+  local id = redis.call('ZRANGE', open, 0, 0)[1]
+  return id and math.max(now - load(id).place, 0) or 0
 end
 
 function calls.unfinished()
@@ -202,10 +223,11 @@ function calls.results(ids)
   return found
 end
 
-function calls.finished(after, limit)
+function calls.finished(after, limit, only_errors)
   local found = {}
+  local set = only_errors and errored or ended
   local page = redis.call(
-    'ZRANGE', ended, after + 1, '+inf', 'BYSCORE', 'LIMIT', 0, limit, 'WITHSCORES')
+    'ZRANGE', set, after + 1, '+inf', 'BYSCORE', 'LIMIT', 0, limit, 'WITHSCORES')
   for index = 1, #page, 2 do
     local id, cursor = page[index], tonumber(page[index + 1])
     table.insert(found, { cursor, standing(id, load(id)) })

@@ -1,0 +1,148 @@
+"""`seasoned submit`, `status` and `results`, which talk to a running service."""
+
+import json as json_format
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seasoned.errors import InputError
+from seasoned.records import Result
+from seasoned.settings import Settings
+from seasoned_deploy.cli import flags, output
+from seasoned_deploy.cli.run import Tasks
+
+if TYPE_CHECKING:
+    from seasoned.client import Client, NewTask, TaskState
+
+
+@flags.with_settings(
+    flags.SERVICE,
+    {"env": flags.SERVICE_ENV},
+    {name: flags.FILES[name] for name in ("input_field", "expected_field")},
+    {name: flags.SAMPLING[name] for name in ("limit", "shuffle", "seed")},
+)
+def submit(
+    settings: Settings,
+    config: Path | None,
+    tasks: Tasks,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until all have finished.")] = False,
+    out: flags.Out = None,
+    dry_run: flags.DryRun = False,
+    json: flags.Json = False,
+) -> None:
+    """Send a file of tasks to the service. Sending it again runs nothing twice."""
+    given = _read(tasks, settings)
+    output.check_out(out, settings, [Path("/dev/stdin" if tasks == "-" else tasks), config])
+    if dry_run:
+        for task in given:
+            print(json_format.dumps(task.model_dump(include={"id", "input", "expected"})))
+        return
+    with _connect(settings, patient=True) as client:
+        ids = client.submit(given)
+        states = _follow(client, ids, settings.success_threshold) if wait or out else []
+    if out:
+        lines = (json_format.dumps(state.model_dump()) + "\n" for state in states)
+        out.write_text("".join(lines), encoding="utf-8")
+    counts = Counter(state.status for state in states)
+    if json:
+        print(json_format.dumps({"ids": ids, "tasks": counts if states else None}))
+    else:
+        ended = "".join(f", {count:,} {status}" for status, count in counts.most_common())
+        print(f"Submitted {len(ids):,}{ended}.")
+    if counts["error"] or counts["cancelled"]:
+        raise typer.Exit(output.UNFINISHED)
+
+
+@flags.with_settings(flags.SERVICE)
+def status(
+    settings: Settings,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Show a namespace's tasks and memory, or one task."""
+    import yaml
+
+    from seasoned_deploy.display import plain
+
+    with _connect(settings) as client:
+        found = (client.stats() if id is None else client.task(id)).model_dump()
+    if json:
+        print(json_format.dumps(found))
+    else:
+        known = {name: value for name, value in found.items() if value is not None}
+        print(plain(yaml.safe_dump(known, allow_unicode=True, sort_keys=False, width=100)), end="")
+
+
+@flags.with_settings(flags.SERVICE)
+def results(
+    settings: Settings,
+    after: Annotated[int, typer.Option(metavar="CURSOR", min=0, help="Start after it.")] = 0,
+    errors: Annotated[bool, typer.Option("--errors", help="Only those in error.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on as more finish.")] = False,
+    json: flags.Json = False,
+) -> None:
+    """Print finished tasks as JSON Lines, in the order in which they finished."""
+    if follow and json:
+        raise InputError("--follow never ends, so it cannot print the one object of --json.")
+    with _connect(settings, patient=follow) as client:
+        found = client.events(after) if follow else client.results(after, only_errors=errors)
+        rows = (result.model_dump() for result in found if not errors or result.status == "error")
+        if json:
+            print(json_format.dumps({"results": list(rows)}))
+        else:
+            for row in rows:
+                print(json_format.dumps(row), flush=follow)
+
+
+@contextmanager
+def _connect(settings: Settings, patient: bool = False) -> Iterator["Client"]:
+    from seasoned.client import PATIENCE, Client, ServiceError
+
+    url = settings.url or f"http://127.0.0.1:{settings.service.port}"
+    namespace = settings.namespace if "namespace" in settings.model_fields_set else None
+    try:
+        with Client(url, namespace=namespace, patience=PATIENCE if patient else 0) as client:
+            yield client
+    except ServiceError as error:
+        if error.status is None or error.status < 500:
+            raise InputError(str(error)) from None
+        raise
+
+
+def _read(source: str, settings: Settings) -> list["NewTask"]:
+    from seasoned.client import NewTask
+    from seasoned.plugins import ENVIRONMENTS, environment_class
+    from seasoned.protocols import Environment
+    from seasoned.taskfile.source import Source
+    from seasoned.taskfile.tasks import read_tasks
+    from seasoned.taskfile.workload import select
+
+    # A name that only the service knows cannot say how a published file's columns are read.
+    known = settings.env in ENVIRONMENTS or ":" in settings.env
+    named = "env" in settings.model_fields_set and ":" not in settings.env
+    with redirect_stdout(sys.stderr):
+        environment = environment_class(settings) if known else Environment
+        file = read_tasks(Source(source), settings, environment)  # type: ignore[type-abstract]
+    return [
+        NewTask.model_validate(task.model_dump() | {"env": settings.env if named else None})
+        for task in select(file, settings, settings.limit)
+    ]
+
+
+def _follow(client: "Client", ids: Sequence[str], threshold: float) -> list["TaskState"]:
+    from seasoned_deploy.display import ProgressDisplay
+
+    states = []
+    with ProgressDisplay() as display:
+        display.begin("Running", len(ids), threshold)
+        for state in client.wait(ids):
+            states.append(state)
+            display.advance(
+                [Result(id="", input="", status=state.status, first_reward=state.reward)]
+            )
+    return states

@@ -1,0 +1,37 @@
+"""`seasoned serve`"""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from seasoned.settings import Settings
+from seasoned_deploy.cli import flags, interrupts, output
+
+
+@flags.with_settings(
+    flags.ENVIRONMENT, flags.METHOD, flags.MODELS, flags.EMBEDDER, flags.CLUSTER, flags.STORAGE
+)
+def serve(
+    settings: Settings,
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="H", help="Default: 127.0.0.1. Any other needs SEASONED_API_KEY."),
+    ] = None,
+    port: Annotated[int | None, typer.Option(metavar="P", help="Default: 8000")] = None,
+) -> None:
+    """Take tasks over HTTP and learn from them, until Ctrl-C or SIGTERM."""
+    from seasoned.configuration import override
+    from seasoned.service.checks import check_service
+    from seasoned.service.wire import KEY_VARIABLE
+    from seasoned_deploy.service.running import serve_until_cancelled
+
+    address = {
+        name: value for name, value in {"host": host, "port": port}.items() if value is not None
+    }
+    settings = override(settings, {"service": address})
+    with redirect_stdout(sys.stderr):
+        check_service(settings, os.environ.get(KEY_VARIABLE, "").strip())
+        interrupts.run(serve_until_cancelled(settings, output.say), stopped_status=0)

@@ -1,0 +1,197 @@
+"""The HTTP routes."""
+
+import time
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, Header, Path, Query, Request, Response
+from fastapi.responses import RedirectResponse, StreamingResponse
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from seasoned.errors import SeasonedError
+from seasoned.loops.pacing import Pace
+from seasoned.service import wire
+from seasoned.service.access import Caller
+from seasoned.service.desk import Desk
+from seasoned.service.metrics import scrape
+from seasoned.settings import NAME_PATTERN
+from seasoned_deploy.service.guards import KINDS, GuardedRoute, explain_failures
+
+MAX_PAGE = 1000
+MAX_CURSOR = 2**53 - 2
+STREAM_SECONDS = 300
+"""A stream then ends, so that a revoked key cannot keep one open."""
+HEARTBEAT_SECONDS = 10
+
+
+async def _desk(request: Request) -> Desk:
+    desk: Desk = request.app.state.desk
+    return desk
+
+
+async def _namespace(
+    request: Request,
+    asked: Annotated[str | None, Header(alias=wire.NAMESPACE_HEADER, pattern=NAME_PATTERN)] = None,
+) -> str:
+    caller: Caller = request.state.caller
+    return caller.choose(asked, request.app.state.desk.settings.namespace)
+
+
+async def _admin_only(request: Request) -> None:
+    request.state.caller.require_admin()
+
+
+AtDesk = Annotated[Desk, Depends(_desk)]
+Namespace = Annotated[str, Depends(_namespace)]
+After = Annotated[int, Query(ge=0, le=MAX_CURSOR, description="A result's cursor, or 0.")]
+
+_GUARDED: dict[str, Any] = {
+    "prefix": "/v1",
+    "route_class": GuardedRoute,
+    "responses": {status: {"model": wire.Failure} for status in KINDS},
+}
+_NO_CONTENT: dict[str, Any] = {"status_code": 204, "response_class": Response}
+_DECLARE_KEY = Depends(HTTPBearer(auto_error=False))
+tasks = APIRouter(tags=["tasks"], dependencies=[_DECLARE_KEY], **_GUARDED)
+admin = APIRouter(tags=["admin"], dependencies=[_DECLARE_KEY, Depends(_admin_only)], **_GUARDED)
+probes = APIRouter(tags=["probes"])
+
+
+def make_api(desk: Desk, admin_key: str) -> FastAPI:
+    api = FastAPI(title="Seasoned", version=version("seasoned"), redoc_url=None)
+    api.state.desk, api.state.admin_key = desk, admin_key
+    for router in (tasks, admin, probes):
+        api.include_router(router)
+    explain_failures(api)
+    return api
+
+
+@tasks.post("/tasks", status_code=202)
+async def submit(batch: wire.Batch, desk: AtDesk, namespace: Namespace) -> wire.Ids:
+    """Queue all of the tasks or none. They are durable when this answers."""
+    return wire.Ids(ids=await desk.submit(namespace, batch.tasks))
+
+
+@tasks.get("/tasks/{id:path}")
+async def task(id: str, desk: AtDesk, namespace: Namespace) -> wire.TaskState:
+    return await desk.task(namespace, id)
+
+
+@tasks.post("/cancel")
+async def cancel(chosen: wire.Selection, desk: AtDesk, namespace: Namespace) -> wire.Ids:
+    """Answers with those of the tasks that were unfinished. Nothing is learned from them."""
+    return wire.Ids(ids=await desk.ledger.cancel(namespace, chosen.ids))
+
+
+@tasks.post("/retry")
+async def retry(chosen: wire.Selection, desk: AtDesk, namespace: Namespace) -> wire.Ids:
+    """Answers with those of the tasks that had ended in `error`, and are now queued again."""
+    return wire.Ids(ids=await desk.retry(namespace, chosen.ids))
+
+
+@tasks.get("/results")
+async def results(
+    desk: AtDesk,
+    namespace: Namespace,
+    after: After = 0,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100,
+    status: Literal["error"] | None = None,
+) -> wire.ResultPage:
+    """Finished tasks, in the order in which they finished."""
+    return await desk.results(namespace, after, limit, only_errors=status == "error")
+
+
+@tasks.get(
+    "/events",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/event-stream": {}}}},
+)
+async def events(
+    desk: AtDesk,
+    namespace: Namespace,
+    after: After = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=MAX_CURSOR)] = None,
+    seconds: Annotated[int, Query(ge=0, le=STREAM_SECONDS)] = STREAM_SECONDS,
+) -> StreamingResponse:
+    """The same results as server-sent events. Connect again with the last id to go on."""
+    # Read before the reply starts, so that an outage is still a 503.
+    first = await desk.results(namespace, after if last_event_id is None else last_event_id, 100)
+    return StreamingResponse(
+        _events(desk, namespace, first, seconds),
+        media_type="text/event-stream",
+        headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
+    )
+
+
+async def _events(
+    desk: Desk, namespace: str, page: wire.ResultPage, seconds: int
+) -> AsyncIterator[str]:
+    pace, deadline, heartbeat = Pace(), time.monotonic() + seconds, 0.0
+    while True:
+        for result in page.results:
+            yield f"id: {result.cursor}\nevent: result\ndata: {result.model_dump_json()}\n\n"
+        if (now := time.monotonic()) >= heartbeat:
+            heartbeat = now + HEARTBEAT_SECONDS
+            yield ":\n\n"
+        if now >= deadline:
+            return
+        await pace.rest(busy=bool(page.results))
+        try:
+            page = await desk.results(namespace, page.next, 100)
+        except SeasonedError:
+            return  # The client connects again, and is then told why.
+
+
+@tasks.get("/stats")
+async def stats(desk: AtDesk, namespace: Namespace) -> wire.Stats:
+    return await desk.stats(namespace)
+
+
+@admin.get("/namespaces")
+async def namespaces(desk: AtDesk) -> wire.Namespaces:
+    return wire.Namespaces(namespaces=(await desk.directory.namespaces()).served)
+
+
+@admin.delete("/namespaces/{name}", **_NO_CONTENT)
+async def delete_namespace(name: Annotated[str, Path(pattern=NAME_PATTERN)], desk: AtDesk) -> None:
+    """Erase its tasks, results, memory, adapters and keys."""
+    await desk.delete(name)
+
+
+@admin.post("/keys", status_code=201)
+async def make_key(desk: AtDesk, namespace: Namespace) -> wire.NewKey:
+    """A key that opens only this request's namespace."""
+    return await desk.directory.make_key(namespace)
+
+
+@admin.get("/keys")
+async def keys(desk: AtDesk, namespace: Namespace) -> wire.Keys:
+    return wire.Keys(keys=await desk.directory.keys(namespace))
+
+
+@admin.delete("/keys/{id}", **_NO_CONTENT)
+async def revoke_key(id: str, desk: AtDesk) -> None:
+    await desk.directory.revoke_key(id)
+
+
+@probes.get("/healthz")
+async def healthz() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@probes.get("/readyz", responses={503: {"model": wire.Failure}})
+async def readyz(desk: AtDesk) -> dict[str, str]:
+    await desk.check_ready()
+    return {"status": "ok"}
+
+
+@probes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(desk: AtDesk) -> Response:
+    return Response(await scrape(desk), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@probes.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("docs")

@@ -1,0 +1,148 @@
+"""What a request must pass before its route sees it, and how a refusal is worded."""
+
+import asyncio
+import json
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException as StarletteError
+
+from seasoned.errors import InputError, QueueFullError, SeasonedError
+from seasoned.service import errors
+from seasoned.service.access import identify, is_loopback
+from seasoned.service.desk import Desk
+from seasoned.service.wire import Failure, Problem
+from seasoned.taskfile.json_rows import check_value
+from seasoned.taskfile.source import MAX_DEPTH
+from seasoned.text import clip
+
+RETRY_AFTER_SECONDS = 2
+
+# The first that fits counts.
+_STATUSES: dict[type[SeasonedError], int] = {
+    errors.UnauthorizedError: 401,
+    errors.ForbiddenError: 403,
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.TooLargeError: 413,
+    InputError: 422,
+    QueueFullError: 429,
+    SeasonedError: 503,
+}
+KINDS = {
+    400: "malformed",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    409: "conflict",
+    413: "too_large",
+    415: "not_json",
+    422: "invalid",
+    429: "queue_full",
+    503: "unavailable",
+}
+
+
+class GuardedRoute(APIRoute):
+    """Checks the key before the body is read, and the body's size before it is parsed."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            desk: Desk = request.app.state.desk
+            scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+            key = key.strip() if scheme.lower() == "bearer" else ""
+            request.state.caller = await identify(
+                desk.directory, request.app.state.admin_key, key, _is_local(request)
+            )
+            return await handle(_BoundedRequest(request.scope, request.receive))
+
+        return guarded
+
+
+def _is_local(request: Request) -> bool:
+    """A web page can make a browser send a request to loopback, but not under these headers."""
+    host = request.headers.get("Host", "")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    same_origin = request.headers.get("Origin") in (None, f"http://{host}")
+    return same_origin and is_loopback(name) and is_loopback((request.client or ("",))[0])
+
+
+class _BoundedRequest(Request):
+    _read: bytes | None = None
+
+    async def body(self) -> bytes:
+        if self._read is None:
+            if "json" not in self.headers.get("Content-Type", "").lower():
+                raise HTTPException(
+                    415, "Send the body as JSON, with Content-Type: application/json."
+                )
+            limit, read = self.app.state.desk.settings.service.max_body_bytes, bytearray()
+            async for chunk in self.stream():
+                read += chunk
+                if len(read) > limit:
+                    raise HTTPException(
+                        413, f"The body is over the limit of {limit:,} bytes (max_body_bytes)."
+                    )
+            self._read = bytes(read)
+        return self._read
+
+    async def json(self) -> Any:
+        max_batch = self.app.state.desk.settings.service.max_batch
+        return await asyncio.to_thread(_parse, await self.body(), max_batch)
+
+
+def _parse(body: bytes, max_batch: int) -> Any:
+    try:
+        value = json.loads(body, parse_constant=_refuse_constant)
+        for name, field in value.items() if isinstance(value, dict) else ():
+            if isinstance(field, list) and len(field) > max_batch:
+                raise HTTPException(
+                    413, f"{clip(name, 40)}: over the limit of {max_batch:,} items (max_batch)."
+                )
+        check_value(value, depth=-1)  # A task lies two levels down.
+    except RecursionError:
+        raise HTTPException(
+            400, f"The body is nested over the limit of {MAX_DEPTH} levels."
+        ) from None
+    except ValueError as error:
+        raise HTTPException(400, f"The body cannot be read: {clip(str(error), 200)}.") from None
+    return value
+
+
+def _refuse_constant(written: str) -> None:
+    raise ValueError(f"{written} is not JSON")
+
+
+def explain_failures(api: FastAPI) -> None:
+    @api.exception_handler(SeasonedError)
+    async def _ours(_: Request, error: SeasonedError) -> Response:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return _failure(status, str(error))
+
+    @api.exception_handler(RequestValidationError)
+    async def _invalid(_: Request, error: RequestValidationError) -> Response:
+        problem = error.errors()[0]
+        place, *path = map(str, problem["loc"])
+        cause = problem["msg"].removeprefix("Value error, ")
+        return _failure(422, f"{clip('.'.join(path) or place, 200)}: {cause}.")
+
+    @api.exception_handler(StarletteError)
+    async def _http(_: Request, error: StarletteError) -> Response:
+        response = _failure(error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+
+
+def _failure(status: int, message: str) -> Response:
+    headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if status in (429, 503) else {}
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    message = message.encode(errors="replace").decode()
+    failure = Failure(error=Problem(message=message, type=KINDS.get(status, "invalid")))
+    return JSONResponse(failure.model_dump(), status, headers)

@@ -1,0 +1,78 @@
+"""The service on this machine, from its start to its drain."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+
+from seasoned.errors import InputError, OutageError
+from seasoned.ledger.connect import open_ledger
+from seasoned.settings import Settings
+from seasoned_deploy.cluster import open_cluster
+from seasoned_deploy.home import claim_home
+
+WATCH_SECONDS = 2.0
+
+
+async def serve_until_cancelled(settings: Settings, say: Callable[[str], None]) -> None:
+    with claim_home(settings.home):
+        if not settings.ray_address:
+            _check_port(settings.service.host, settings.service.port)
+        ledger = open_ledger(settings)
+        try:
+            await ledger.head(settings.namespace)  # A wrong URL or format is refused before Ray.
+        finally:
+            await ledger.close()
+        async with open_cluster(settings):
+            await _serve(settings, say)
+
+
+async def _serve(settings: Settings, say: Callable[[str], None]) -> None:
+    from ray import serve
+    from ray.serve.exceptions import RayServeException
+
+    from seasoned_actors.calls import describe
+    from seasoned_deploy.service.app import LOGGING, NAME, ServedSupervision, bind
+
+    host, port = settings.service.host, settings.service.port
+    logging.getLogger("ray.serve").disabled = True
+
+    def start() -> ServedSupervision:
+        application = bind(settings)
+        try:
+            serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
+            serve.run(application, name=NAME)
+        except (RuntimeError, RayServeException) as error:
+            raise OutageError(
+                f"Ray Serve did not start the service ({describe(error)})."
+            ) from error
+        return ServedSupervision(serve.get_deployment_handle("Supervisor", NAME))
+
+    supervision = await asyncio.to_thread(start)
+    try:
+        say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}")
+        told: set[str] = set()
+        while True:
+            health = await supervision.health()
+            troubles = {
+                f"Namespace {name!r} is halted: {why}" for name, why in health.halts.items()
+            }
+            troubles |= {health.fault} if health.fault else set()
+            for trouble in sorted(troubles - told):
+                say(trouble)
+            told = troubles
+            await asyncio.sleep(WATCH_SECONDS)
+    finally:
+        say(f"Letting the tasks in flight finish, for up to {settings.service.drain_seconds:g} s.")
+        await supervision.drain()
+        if settings.ray_address:
+            await asyncio.to_thread(serve.delete, NAME)
+
+
+def _check_port(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise InputError(f"Cannot listen on {host}, port {port}: {cause}.") from None

@@ -1,0 +1,48 @@
+"""Running totals for the metrics. The leader stores them with its cursor, so each counts once."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from typing import Self
+
+from seasoned.records import Episode, Record, Stage
+
+STAGE_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0)
+
+
+class Timings(Record):
+    seconds: float = 0.0
+    counts: tuple[int, ...] = (0,) * (len(STAGE_BOUNDS) + 1)
+    """Of times up to each bound and above the one before. The last is for all longer ones."""
+
+    def adding(self, seconds: float) -> "Timings":
+        counts = list(self.counts)
+        counts[bisect_left(STAGE_BOUNDS, seconds)] += 1
+        return Timings(seconds=self.seconds + seconds, counts=tuple(counts))
+
+
+class Totals(Record):
+    reward: float = 0.0
+    scored: int = 0
+    """First attempts, as is `reward`."""
+    stages: dict[Stage, Timings] = {}
+    admitted: dict[str, int] = {}
+    pruned: dict[str, int] = {}
+    """By kind of item, as is `admitted`."""
+
+    def adding(
+        self, episodes: Iterable[Episode], admitted: Counter[str], pruned: Counter[str]
+    ) -> Self:
+        reward, scored, stages = self.reward, self.scored, dict(self.stages)
+        for episode in episodes:
+            if episode.reward is not None and not (episode.rollout or episode.attempt):
+                reward, scored = reward + episode.reward, scored + 1
+            for stage, seconds in episode.stages.items():
+                stages[stage] = stages.get(stage, Timings()).adding(seconds)
+        return type(self)(
+            reward=reward,
+            scored=scored,
+            stages=stages,
+            admitted=Counter(self.admitted) + admitted,
+            pruned=Counter(self.pruned) + pruned,
+        )

@@ -1,0 +1,1 @@
+"""The long-running service, apart from its processes and its HTTP server."""

@@ -1,0 +1,54 @@
+"""Who may do what: the admin key opens everything, and any other key one namespace."""
+
+import hmac
+import ipaddress
+from dataclasses import dataclass
+
+from seasoned.errors import InputError
+from seasoned.service.directory import Directory
+from seasoned.service.errors import ForbiddenError, UnauthorizedError
+from seasoned.service.wire import KEY_VARIABLE
+
+
+@dataclass(frozen=True)
+class Caller:
+    namespace: str | None
+    """The only one that it may use. None for the admin."""
+
+    def choose(self, asked: str | None, default: str) -> str:
+        if self.namespace and asked not in (None, self.namespace):
+            raise ForbiddenError(f"This key opens only namespace {self.namespace!r}.")
+        return asked or self.namespace or default
+
+    def require_admin(self) -> None:
+        if self.namespace:
+            raise ForbiddenError("This needs the admin key.")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def check_exposure(host: str, admin_key: str) -> None:
+    if not admin_key and not is_loopback(host):
+        raise InputError(f"Serving on {host} needs a key: set {KEY_VARIABLE}, or use 127.0.0.1.")
+    if not (admin_key.isascii() and admin_key.isprintable()):
+        raise InputError(f"{KEY_VARIABLE} must be printable ASCII, to fit in a header.")
+
+
+async def identify(directory: Directory, admin_key: str, key: str, local: bool) -> Caller:
+    """`local` says that the request came from this machine, and was addressed to it."""
+    if not admin_key:
+        if not local:
+            raise ForbiddenError(f"Without {KEY_VARIABLE}, the service answers only on loopback.")
+        # A namespace's key stays limited even here, so that it can be tried out.
+        found = await directory.find_key(key) if key else None
+        return Caller(found.namespace if found else None)
+    if hmac.compare_digest(key.encode(), admin_key.encode()):
+        return Caller(None)
+    if found := key and await directory.find_key(key):
+        return Caller(found.namespace)
+    raise UnauthorizedError("Send a valid key, as `Authorization: Bearer KEY`.")

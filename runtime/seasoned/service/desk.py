@@ -1,0 +1,161 @@
+"""What the API does, apart from HTTP. It keeps no state, so any replica can take any request."""
+
+import asyncio
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from seasoned.environments.errors import TaskError
+from seasoned.errors import InputError, OutageError
+from seasoned.experience import count_stored
+from seasoned.ledger.base import Ledger
+from seasoned.loops.view import View
+from seasoned.plugins import environment_class
+from seasoned.records import Result, Task
+from seasoned.service import wire
+from seasoned.service.directory import Directory
+from seasoned.service.environments import enabled_environments
+from seasoned.service.errors import ConflictError, NotFoundError, TooLargeError
+from seasoned.service.namespaces import erase
+from seasoned.service.planner import PROBE_SECONDS, probe
+from seasoned.service.shift import Halts
+from seasoned.settings import Settings
+from seasoned.store.base import Store
+from seasoned.taskfile.source import MAX_TASK_CHARACTERS, TOO_LARGE
+from seasoned.text import clip
+from seasoned.transfer import adopt
+
+
+@dataclass(frozen=True)
+class Health:
+    workers: int = 0
+    halts: Halts = field(default_factory=dict)
+    fault: str | None = None
+    """Why no namespace's work can go on, if it cannot."""
+    draining: bool = False
+
+
+class Supervision(Protocol):
+    """The API's hold on whatever runs the loops."""
+
+    async def store(self) -> Store: ...
+
+    async def wake(self, namespace: str) -> None:
+        """Never fails, since the work would be noticed anyway."""
+
+    async def health(self) -> Health:
+        """Never fails, but reports that as the fault."""
+
+
+class Desk:
+    def __init__(self, settings: Settings, ledger: Ledger, supervision: Supervision) -> None:
+        self.settings, self.ledger, self.supervision = settings, ledger, supervision
+        self.directory = Directory(ledger)
+        self._environments = enabled_environments(settings)
+
+    async def submit(self, namespace: str, given: Sequence[wire.NewTask]) -> list[str]:
+        """All of them or none."""
+        if len(given) > (limit := self.settings.ledger.queue):
+            raise TooLargeError(f"tasks: more than the queue's limit of {limit:,} (ledger.queue).")
+        tasks = await asyncio.to_thread(self._checked, given)
+        await probe(store := await self.supervision.store())
+        if tasks:
+            if namespace not in (await self.directory.namespaces()).served:
+                own = self.settings.model_copy(update={"namespace": namespace})
+                await adopt(self.ledger, store, own)
+                await self.directory.add(namespace, self.settings.service.max_namespaces)
+            try:
+                await self.ledger.submit(namespace, tasks)
+            except InputError as error:
+                raise ConflictError(str(error)) from error
+            await self.supervision.wake(namespace)
+        return [task.id for task in tasks]
+
+    async def task(self, namespace: str, id: str) -> wire.TaskState:
+        if not (found := await self.ledger.results(namespace, [id])):
+            raise NotFoundError(f"Namespace {namespace!r} has no task {clip(id, 200)!r}.")
+        return wire.TaskState.model_validate(_fields(found[id]))
+
+    async def results(
+        self, namespace: str, after: int, limit: int, only_errors: bool = False
+    ) -> wire.ResultPage:
+        found = await self.ledger.finished(namespace, after, limit, only_errors)
+        results = [
+            wire.Finished.model_validate(_fields(result) | {"cursor": cursor})
+            for cursor, result in found
+        ]
+        return wire.ResultPage(results=results, next=results[-1].cursor if results else after)
+
+    async def retry(self, namespace: str, ids: Sequence[str]) -> list[str]:
+        if namespace not in (await self.directory.namespaces()).served:
+            return []
+        queued = await self.ledger.retry(namespace, ids)
+        await self.supervision.wake(namespace)
+        return queued
+
+    async def stats(self, namespace: str) -> wire.Stats:
+        store, health = await self.supervision.store(), await self.supervision.health()
+        return wire.Stats(
+            tasks=await self.ledger.counts(namespace),
+            memory=wire.MemoryStats(
+                episodes=await count_stored(store, namespace, "episode"),
+                cases=await count_stored(store, namespace, "case"),
+                lessons=await count_stored(store, namespace, "lesson"),
+                version=(await View.read(self.ledger, namespace)).admission.version,
+            ),
+            lift=None,
+            halted=health.fault or health.halts.get(namespace),
+        )
+
+    async def delete(self, namespace: str) -> None:
+        store, known = await self.supervision.store(), await self.directory.namespaces()
+        used = namespace in known.served or await self.directory.keys(namespace)
+        if not (used or namespace in known.deleted or await store.stamp(namespace)):
+            raise NotFoundError(f"There is no namespace {namespace!r}.")
+        await self.directory.remove(namespace)
+        await erase(self.ledger, store, self.settings, namespace)
+
+    async def check_ready(self) -> None:
+        try:
+            async with asyncio.timeout(PROBE_SECONDS):
+                await self.directory.namespaces()
+        except TimeoutError:
+            raise OutageError("The ledger does not answer.") from None
+        await probe(await self.supervision.store())
+        if (await self.supervision.health()).draining:
+            raise OutageError("The service is shutting down.")
+
+    def _checked(self, given: Sequence[wire.NewTask]) -> list[Task]:
+        tasks = [self._task(index, each) for index, each in enumerate(given)]
+        by_env: dict[str | None, list[Task]] = defaultdict(list)
+        for task in tasks:
+            by_env[task.env].append(task)
+        for name, group in by_env.items():
+            settings = self._environments[name]
+            try:
+                environment_class(settings).prepare(group, settings)
+            except TaskError as error:
+                raise InputError(f"tasks.{tasks.index(error.task)}: {error.cause}.") from error
+        return tasks
+
+    def _task(self, index: int, given: wire.NewTask) -> Task:
+        env = None if given.env == self.settings.env else given.env
+        if env not in self._environments:
+            names = ", ".join(name or self.settings.env for name in self._environments)
+            raise InputError(f"tasks.{index}.env: it must be one of those enabled: {names}.")
+        if len(given.model_dump_json(exclude_defaults=True)) > MAX_TASK_CHARACTERS:
+            raise TooLargeError(f"tasks.{index}: {TOO_LARGE}.")
+        return Task(
+            id=given.id or uuid.uuid4().hex,
+            input=given.input,
+            expected=given.expected if (given.expected or "").strip() else None,
+            env=env,
+            metadata=given.metadata,
+            data=given.data,
+        )
+
+
+def _fields(result: Result) -> dict[str, object]:
+    return result.model_dump(include=set(wire.TaskState.model_fields))

@@ -1,0 +1,23 @@
+"""Refusals that HTTP tells apart."""
+
+from seasoned.errors import InputError
+
+
+class UnauthorizedError(InputError):
+    """The key is missing or wrong."""
+
+
+class ForbiddenError(InputError):
+    """The key does not reach that far."""
+
+
+class NotFoundError(InputError):
+    pass
+
+
+class ConflictError(InputError):
+    """The request is sound, but not in the present state."""
+
+
+class TooLargeError(InputError):
+    """A smaller request may be accepted."""

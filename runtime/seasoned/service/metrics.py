@@ -1,0 +1,132 @@
+"""Prometheus metrics, read from the ledger and the store at each scrape.
+
+No process keeps a counter, so the figures cover all actors and nodes, and outlive any of them.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import get_args
+
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
+
+from seasoned.errors import SeasonedError
+from seasoned.experience import Kind, count_stored
+from seasoned.ledger.base import Ledger
+from seasoned.loops.totals import STAGE_BOUNDS, Timings, Totals
+from seasoned.loops.view import View
+from seasoned.records import Role, Stage, Usage
+from seasoned.service.desk import Desk
+from seasoned.service.planner import probe
+
+# Both parts together stay under the 10 seconds after which Prometheus gives a scrape up.
+_PART_SECONDS = 4.0
+
+
+async def scrape(desk: Desk) -> bytes:
+    """A part that is down is reported as such, and its figures are left out."""
+    figures, namespaces = _Figures(), []
+    asking = asyncio.ensure_future(desk.supervision.health())
+
+    async def read_ledger() -> None:
+        namespaces.extend((await desk.directory.namespaces()).served)
+        await asyncio.gather(*(figures.add_ledger(desk.ledger, name) for name in namespaces))
+
+    async def read_store() -> None:
+        await probe(store := await desk.supervision.store())
+        keys = [(name, kind) for name in namespaces for kind in get_args(Kind)]
+        counts = await asyncio.gather(*(count_stored(store, *key) for key in keys))
+        for key, count in zip(keys, counts, strict=True):
+            figures.items.add_metric(key, count)
+
+    for part, read in (("ledger", read_ledger), ("store", read_store)):
+        try:
+            async with asyncio.timeout(_PART_SECONDS):
+                await read()
+        except (SeasonedError, TimeoutError):
+            figures.up.add_metric([part], 0)
+        else:
+            figures.up.add_metric([part], 1)
+    health = await asking
+    figures.up.add_metric(["workers"], not (health.fault or health.halts))
+    figures.workers.add_metric([], health.workers)
+    figures.queue_limit.add_metric([], desk.settings.ledger.queue)
+    return generate_latest(figures)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"seasoned_{name}", meaning, labels=["memory_namespace", *labels])
+
+
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"seasoned_{name}", meaning, labels=["memory_namespace", *labels])
+
+
+class _Figures:
+    def __init__(self) -> None:
+        self.up = GaugeMetricFamily("seasoned_up", "0 while the part fails.", labels=["part"])
+        self.workers = GaugeMetricFamily("seasoned_workers", "Worker processes in this cluster.")
+        self.queue_limit = GaugeMetricFamily("seasoned_queue_limit", "Tasks for each namespace.")
+        self.tasks = _gauge("tasks", "Tasks by status.", "status")
+        self.depth = _gauge("queue_depth", "Tasks that are queued.")
+        self.age = _gauge("queue_age_seconds", "Of the oldest unfinished task.")
+        self.reward = SummaryMetricFamily(
+            "seasoned_reward", "Of scored first attempts.", labels=["memory_namespace"]
+        )
+        self.stages = HistogramMetricFamily(
+            "seasoned_stage_seconds", "Per episode.", labels=["memory_namespace", "stage"]
+        )
+        self.calls = _counter("model_calls", "Calls of a language model.", "role")
+        self.tokens = _counter("model_tokens", "Tokens read and written.", "role", "kind")
+        self.unreadable = _counter("unreadable_replies", "Replies of the wrong shape.", "role")
+        self.items = _gauge("memory_items", "Episodes, and active cases and lessons.", "kind")
+        self.version = _gauge("memory_version", "Rises when what can be retrieved changes.")
+        self.admissions = _counter("admissions", "Items that became retrievable.", "kind")
+        self.prunes = _counter("prunes", "Items that ceased to be retrievable.", "kind")
+        self.lag = _gauge("consolidator_lag_events", "Journal events not yet reached.", "loop")
+        self.adapter = _gauge("adapter_info", "1 for an adapter that is serving.", "adapter")
+        self.training_failed = _gauge("training_failed", "1 if the latest job failed.")
+
+    def collect(self) -> Iterable[Metric]:
+        return vars(self).values()
+
+    async def add_ledger(self, ledger: Ledger, name: str) -> None:
+        counts, waited = await ledger.counts(name), await ledger.waited(name)
+        usage, view = await ledger.charge(name, {}), await View.read(ledger, name)
+        head = await ledger.head(name)
+        for status, count in counts.items():
+            self.tasks.add_metric([name, status], count)
+        self.depth.add_metric([name], counts["queued"])
+        self.age.add_metric([name], waited)
+        for role in get_args(Role):
+            used = usage.get(role, Usage())
+            self.calls.add_metric([name, role], used.calls)
+            self.tokens.add_metric([name, role, "prompt"], used.prompt_tokens)
+            self.tokens.add_metric([name, role, "completion"], used.completion_tokens)
+            self.unreadable.add_metric([name, role], used.unreadable)
+        self.version.add_metric([name], view.admission.version)
+        self.lag.add_metric([name, "admission"], head - view.admission.cursor)
+        self.lag.add_metric([name, "review"], head - view.method.cursor)
+        for adapter in view.serving.adapters.values() or ["none"]:
+            self.adapter.add_metric([name, adapter], 1)
+        self.training_failed.add_metric([name], view.serving.failed)
+        self._add_totals(name, view.admission.totals)
+
+    def _add_totals(self, name: str, totals: Totals) -> None:
+        self.reward.add_metric([name], totals.scored, totals.reward)
+        for stage in get_args(Stage):
+            timings = totals.stages.get(stage, Timings())
+            buckets = zip(
+                [*map(str, STAGE_BOUNDS), "+Inf"], accumulate(timings.counts), strict=True
+            )
+            self.stages.add_metric([name, stage], list(buckets), timings.seconds)
+        for kind in ("case", "lesson"):
+            self.admissions.add_metric([name, kind], totals.admitted.get(kind, 0))
+            self.prunes.add_metric([name, kind], totals.pruned.get(kind, 0))

@@ -1,0 +1,127 @@
+"""One process's share of the service: a loop for each namespace that has work."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seasoned.errors import SeasonedError
+from seasoned.experience import Experience
+from seasoned.lanes import Lane
+from seasoned.loops.consolidator import Consolidator
+from seasoned.loops.pacing import Pace, stop
+from seasoned.loops.slots import Slots
+from seasoned.loops.worker import Worker
+from seasoned.parts import Parts
+from seasoned.service.environments import enabled_environments
+from seasoned.settings import Settings
+
+# A halt is over once its loop has run again for this long, which is more than a request's retries.
+RECOVERY_SECONDS = 30.0
+
+log = logging.getLogger(__name__)
+
+Halts = dict[str, str]
+"""By namespace, why its loop keeps stopping."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    active: frozenset[str] = frozenset()
+    """The namespaces with tasks to run or to learn from, now or lately."""
+    waiting: frozenset[str] = frozenset()
+    """Those with queued tasks."""
+    store_is_up: bool = True
+    workers: int = 0
+
+
+class _Loops:
+    """Starts a loop again whenever it halts, since its cause may be mended from outside."""
+
+    def __init__(self, loop: Callable[[str], Coroutine[Any, Any, None]], pause: float) -> None:
+        self._loop, self._pause = loop, pause
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._halts: dict[str, tuple[str, float]] = {}
+
+    async def keep_only(self, namespaces: Collection[str]) -> Halts:
+        await stop(*(self._running.pop(name) for name in self._running.keys() - namespaces))
+        for name in namespaces:
+            if name not in self._running:
+                self._running[name] = asyncio.create_task(self._persist(name))
+        self._halts = {
+            name: (cause, until)
+            for name, (cause, until) in self._halts.items()
+            if name in namespaces and until > time.monotonic()
+        }
+        return {name: cause for name, (cause, _) in self._halts.items()}
+
+    async def _persist(self, namespace: str) -> None:
+        while True:
+            try:
+                await self._loop(namespace)
+            except Exception as error:
+                expected = isinstance(error, SeasonedError)
+                cause = str(error) if expected else f"{type(error).__name__}: see the logs."
+                log.error("Namespace %r is halted: %s", namespace, cause, exc_info=not expected)
+                self._halts[namespace] = cause, time.monotonic() + self._pause + RECOVERY_SECONDS
+            await asyncio.sleep(self._pause)
+
+
+class WorkShift:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._environments = enabled_environments(parts.settings)
+        self._slots = Slots(parts.settings.concurrency)
+        self._draining = False
+        self._loops = _Loops(self._work, _pause(parts.settings))
+
+    async def follow(self, orders: Orders) -> Halts:
+        # Tasks that were started now would only use up their tries.
+        self._slots.open = orders.store_is_up and not self._draining
+        halts = await self._loops.keep_only(orders.active)
+        self._slots.waiting = set(orders.waiting)
+        return halts
+
+    async def drain(self, seconds: float) -> None:
+        """Let the tasks in flight finish, and hand back those that take longer than this."""
+        self._draining, self._slots.open, pace = True, False, Pace()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._slots.in_use:
+                    await pace.rest(busy=False)
+        await self._loops.keep_only(())
+
+    async def _work(self, namespace: str) -> None:
+        parts = _within(namespace, self._parts)
+        await Experience(parts.store, parts.embedder, namespace, parts.settings.env).open()
+        environments = {name: _moved(each, namespace) for name, each in self._environments.items()}
+        await Worker(parts, Lane(name=namespace), self._slots, environments).run()
+
+
+class LearningShift:
+    def __init__(self, parts: Parts) -> None:
+        self._loops = _Loops(
+            lambda namespace: Consolidator(_within(namespace, parts)).run(), _pause(parts.settings)
+        )
+
+    async def follow(self, orders: Orders) -> Halts:
+        return await self._loops.keep_only(orders.active)
+
+    async def drain(self, seconds: float) -> None:
+        """The next leader goes on from the cursors, so there is nothing to wait for."""
+        await self._loops.keep_only(())
+
+
+def _pause(settings: Settings) -> float:
+    return max(settings.retry_seconds, Pace.SELDOM)
+
+
+def _moved(settings: Settings, namespace: str) -> Settings:
+    return settings.model_copy(update={"namespace": namespace})
+
+
+def _within(namespace: str, parts: Parts) -> Parts:
+    return replace(parts, settings=_moved(parts.settings, namespace))

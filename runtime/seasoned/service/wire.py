@@ -1,0 +1,123 @@
+"""The bodies of the service's requests and replies."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+
+from seasoned.records import Status
+from seasoned.taskfile.source import MAX_ID_CHARACTERS
+
+NAMESPACE_HEADER = "X-Seasoned-Namespace"
+KEY_VARIABLE = "SEASONED_API_KEY"
+UNFINISHED: tuple[Status, ...] = ("queued", "running")
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it must have only printable characters")
+    return text
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it must not be blank")
+    return text
+
+
+TaskId = Annotated[
+    str, Field(min_length=1, max_length=MAX_ID_CHARACTERS), AfterValidator(_printable)
+]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class NewTask(Body):
+    id: TaskId | None = Field(default=None, description="A known id is not run again.")
+    input: Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
+    expected: str | None = Field(default=None, description="The answer to score against.")
+    env: str | None = Field(default=None, description="One that the operator has enabled.")
+    metadata: dict[str, str] = {}
+    data: dict[str, JsonValue] = Field(default={}, description="The environment's own columns.")
+
+
+class Batch(Body):
+    tasks: list[NewTask] = Field(fail_fast=True)
+
+
+class Selection(Body):
+    ids: list[TaskId] = Field(fail_fast=True)
+
+
+# Replies ignore unknown fields, so that a client keeps working with a later service.
+
+
+class Ids(BaseModel):
+    ids: list[str]
+
+
+class TaskState(BaseModel):
+    id: str
+    input: str
+    status: Status
+    output: str | None
+    reward: float | None
+    shown: list[str] = Field(description="The ids of what memory showed it.")
+    error: str | None
+
+
+class Finished(TaskState):
+    cursor: int = Field(description="Give it as `after` for the results that follow this one.")
+
+
+class ResultPage(BaseModel):
+    results: list[Finished]
+    next: int = Field(description="The `after` of the following page.")
+
+
+class MemoryStats(BaseModel):
+    episodes: int
+    cases: int
+    lessons: int
+    version: int
+
+
+class Lift(BaseModel):
+    estimate: float
+    low: float
+    high: float
+
+
+class Stats(BaseModel):
+    tasks: dict[Status, int]
+    memory: MemoryStats
+    lift: Lift | None = Field(description="Null where it was not measured.")
+    halted: str | None = Field(description="Why the namespace's work has stopped, if it has.")
+
+
+class Key(BaseModel):
+    id: str
+    namespace: str
+    created: float
+
+
+class NewKey(Key):
+    key: str = Field(description="It is not stored, and is shown only this once.")
+
+
+class Keys(BaseModel):
+    keys: list[Key]
+
+
+class Namespaces(BaseModel):
+    namespaces: list[str]
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+
+
+class Failure(BaseModel):
+    error: Problem

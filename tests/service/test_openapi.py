@@ -1,0 +1,24 @@
+import asyncio
+import sys
+from pathlib import Path
+
+CONFIG = """
+[parameters]
+"query.seconds" = 0  # Or the event stream would stay open.
+"""
+
+
+async def test_schemathesis_gets_no_5xx_and_only_replies_that_the_spec_describes(serve, tmp_path):
+    rig = await serve(memory="none")
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    fuzzer = await asyncio.create_subprocess_exec(
+        *(Path(sys.executable).with_name("schemathesis"), "run", f"{rig.url}/openapi.json"),
+        *("--header", f"Authorization: Bearer {rig.key}", "--seed", "1", "--max-examples", "20"),
+        *("--phases", "coverage,fuzzing", "--generation-database", "none", "--no-color"),
+        "--checks=not_a_server_error,status_code_conformance,response_schema_conformance",
+        cwd=tmp_path,
+        stdout=asyncio.subprocess.PIPE,
+    )
+    report, _ = await fuzzer.communicate()
+    assert fuzzer.returncode == 0, report.decode()
+    assert (await rig.call("GET", "/v1/namespaces"))["namespaces"], "no batch was ever accepted"
