@@ -127,7 +127,7 @@ def _read(source: str, settings: Settings) -> list["NewTask"]:
     named = "env" in settings.model_fields_set and ":" not in settings.env
     with redirect_stdout(sys.stderr):
         environment = environment_class(settings) if known else Environment
-        file = read_tasks(Source(source), settings, environment)  # type: ignore[type-abstract]
+        file = read_tasks(Source(source), settings, environment)
     return [
         NewTask.model_validate(task.model_dump() | {"env": settings.env if named else None})
         for task in select(file, settings, settings.limit)

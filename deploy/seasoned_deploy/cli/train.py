@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @flags.with_settings(
-    flags.ENVIRONMENT | {"env": flags.LATEST_ENV},
+    {**flags.ENVIRONMENT, "env": flags.LATEST_ENV},
     {name: flags.FILES[name] for name in ("input_field", "expected_field")},
     {name: flags.SAMPLING[name] for name in ("limit", "shuffle", "seed")},
     flags.MODELS,

@@ -212,7 +212,7 @@ def _run(
         _names(stream.tasks),
         _names(stream.eval_tasks),
         list(ends),
-        warmup and [_key(warmup.settings), _names(warmup.tasks)],
+        [_key(warmup.settings), _names(warmup.tasks)] if warmup else None,
     )
 
     def placed(workload: Workload, settings: Settings) -> Workload:

@@ -49,6 +49,6 @@ async def identify(directory: Directory, admin_key: str, key: str, local: bool) 
         return Caller(found.namespace if found else None)
     if hmac.compare_digest(key.encode(), admin_key.encode()):
         return Caller(None)
-    if found := key and await directory.find_key(key):
+    if key and (found := await directory.find_key(key)):
         return Caller(found.namespace)
     raise UnauthorizedError("Send a valid key, as `Authorization: Bearer KEY`.")
