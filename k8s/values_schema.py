@@ -72,6 +72,10 @@ class Server(Pod):
     storage_class_name: Text = ""
 
 
+class Redis(Server):
+    max_memory: Annotated[str, Field(pattern=r"^[0-9]+[kmg]b$")]
+
+
 class Qdrant(Server):
     url: Annotated[str, Field(pattern=r"^(https?://\S+)?$")]
 
@@ -109,7 +113,7 @@ class Values(Section):
     head: Pod
     groups: Groups
     autoscaler: Autoscaler
-    redis: Server
+    redis: Redis
     qdrant: Qdrant
     adapters: Adapters
     seaweedfs: Server

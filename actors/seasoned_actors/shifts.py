@@ -8,7 +8,6 @@ from seasoned.service.shift import Halts, LearningShift, Orders, WorkShift
 from seasoned_actors.connections import Embedders
 from seasoned_actors.placement import node_id
 from seasoned_actors.recipe import Recipe
-from seasoned_actors.surroundings import secrets
 
 
 class ShiftActor:
@@ -18,7 +17,7 @@ class ShiftActor:
         """Returns its node. A constructor's error would reach the caller without its sentence."""
         self._stack = AsyncExitStack()
         parts = await self._stack.enter_async_context(recipe.parts(Embedders(), {}))
-        log_as_json(secrets(recipe.settings))
+        log_as_json(recipe.settings)
         self._shift = self._make(parts)
         return node_id()
 

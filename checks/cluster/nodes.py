@@ -4,6 +4,7 @@ import os
 import secrets
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +12,17 @@ import httpx
 import psutil
 
 from checks.kubernetes.servers import free_ports
-from tests.support.cli import alive, clean_environment, wait_for
+from tests.support.cli import alive, clean_environment
 
 HEAD = "127.0.0.2"
+
+
+def wait_for(condition, seconds=120):
+    """Seldom, since the model needs the cores."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(1)
 
 
 class Node:
@@ -24,8 +33,11 @@ class Node:
         with log.open("w") as output:
             self.process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
         self._root, self._seen = psutil.Process(self.process.pid), set()
-        wait_for(lambda: "runtime started" in log.read_text() or self.process.poll(), 280)
-        assert self.process.poll() is None, log.read_text()
+        self._log = log
+
+    def wait_until_started(self):
+        wait_for(lambda: "runtime started" in self._log.read_text() or self.process.poll(), 280)
+        assert self.process.poll() is None, self._log.read_text()
 
     def processes(self):
         with suppress(psutil.NoSuchProcess):
@@ -103,4 +115,5 @@ class Cluster:
         arguments += f"--min-worker-port={first_port}", f"--max-worker-port={first_port + 999}"
         log = self._folder / f"node{number}.log"
         self.nodes.append(Node(f"127.0.0.{2 + number}", arguments, environment, log))
+        self.nodes[-1].wait_until_started()
         return self.nodes[-1]

@@ -17,12 +17,12 @@ import httpx
 import pytest
 import yaml
 
-from checks.cluster.nodes import HEAD, Cluster
+from checks.cluster.nodes import HEAD, Cluster, wait_for
 from checks.kubernetes.rendering import CHART, render
 from checks.kubernetes.servers import free_ports, started
 from seasoned.client import Client
 from seasoned.ledger.redis import RedisLedger
-from tests.support.cli import read_lines, wait_for
+from tests.support.cli import read_lines
 from tests.support.redis import RedisProcess
 
 pytestmark = pytest.mark.timeout(3600)
@@ -63,7 +63,8 @@ def service():
         }
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         listen = f"--web.listen-address=127.0.0.1:{prometheus_port}"
-        stack.enter_context(started(folder, "prometheus", "--config.file=prometheus.yml", listen))
+        options = "--config.file=prometheus.yml", "--storage.tsdb.path=data", listen
+        stack.enter_context(started(folder, "prometheus", *options))
 
         def client(namespace=None):
             url, key = f"http://{HEAD}:{port}", secrets["SEASONED_API_KEY"]
@@ -92,6 +93,8 @@ def test_it_learns_and_loses_nothing_with_a_node(service):
     leaving.process.send_signal(signal.SIGTERM)
     wait_for(lambda: not leaving.runs("ServiceWorker"), 120)
     leaving.kill()
+    # A worker that had not drained would hold its leases for 30 seconds more.
+    wait_for(lambda: client.stats().tasks["running"] <= 8, 10)
 
     wait_for(lambda: client.stats().memory.episodes >= 32, 900)
     first = cluster.nodes[1]
@@ -125,7 +128,7 @@ async def test_prometheus_counts_what_the_ledger_counts(service):
 
     def scraped():
         found = {key: service.query(key + 'memory_namespace="default"}') for key in expected}
-        return {key: float(series["value"][1]) for key, [series] in found.items()}
+        return {key: float(series[0]["value"][1]) for key, series in found.items() if series}
 
     wait_for(lambda: scraped() == expected, 60)
 

@@ -66,6 +66,8 @@ redis:
   # If false, give secrets.SEASONED_REDIS_URL.
   enabled: true
   image: redis:8.2
+  # Past this, Redis refuses writes. Keep it to half the pod's limit, or the pod is killed instead.
+  maxMemory: 1gb
   storage: 10Gi
   resources:
     requests: {cpu: 250m, memory: 2Gi}

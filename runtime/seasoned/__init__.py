@@ -19,6 +19,7 @@ from seasoned.protocols import (
     Trial,
 )
 from seasoned.records import Case, Episode, Lesson, Message, Note, Shown, Task
+from seasoned.tools import Tool
 
 __all__ = [
     "Agent",
@@ -40,5 +41,6 @@ __all__ = [
     "Score",
     "Shown",
     "Task",
+    "Tool",
     "Trial",
 ]

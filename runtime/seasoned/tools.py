@@ -5,9 +5,10 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, create_model
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
 from seasoned.errors import HaltError, OutageError
@@ -28,24 +29,33 @@ class Tool:
     @classmethod
     def of(cls, function: Callable[..., Any], ordered: bool = False) -> "Tool":
         """Describe a function by its name, docstring and annotations, and check calls by them."""
+        named = function.func if isinstance(function, partial) else function
+        parameters = [
+            parameter
+            for parameter in inspect.signature(function, eval_str=True).parameters.values()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and parameter.name not in getattr(function, "keywords", ())
+        ]
+        # Under aliases, since pydantic keeps names such as `_id` and `json` for itself.
         fields: dict[str, Any] = {
-            name: (
-                Any if parameter.annotation is parameter.empty else parameter.annotation,
-                ... if parameter.default is parameter.empty else parameter.default,
+            f"argument_{each.name}": (
+                Any if each.annotation is each.empty else each.annotation,
+                Field(... if each.default is each.empty else each.default, alias=each.name),
             )
-            for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
+            for each in parameters
         }
-        arguments = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+        arguments = create_model(named.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
         async def checked(**given: Any) -> Any:
-            return await _call(function, dict(arguments.model_validate(given)))
+            values = arguments.model_validate(given)
+            return await _call(function, {name.removeprefix("argument_"): v for name, v in values})
 
         schema = arguments.model_json_schema()
         # Titles only repeat the names, and every prompt would pay for them.
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
         spec = ToolSpec(
-            name=function.__name__, description=inspect.getdoc(function) or "", parameters=schema
+            name=named.__name__, description=inspect.getdoc(named) or "", parameters=schema
         )
         return cls(spec, checked, ordered)
 
@@ -74,6 +84,8 @@ class Toolbox:
             arguments = _ARGUMENTS.validate_json(call.arguments.strip() or "{}")
             async with asyncio.timeout(self._timeout):
                 value = await _call(self._tools[call.name].function, arguments)
+            if not isinstance(value, str):
+                value = to_json(value, fallback=str, bytes_mode="base64").decode()
         except (OutageError, HaltError):
             raise
         except ValidationError as error:
@@ -84,11 +96,9 @@ class Toolbox:
             return f"Error: {'; '.join(problems)}"
         except TimeoutError:
             return f"Error: {call.name} timed out."
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # argparse, for one, exits on bad input.
             value = f"Error: {type(error).__name__}: {error}"
-        if isinstance(value, str):
-            return value.encode(errors="replace").decode()
-        return to_json(value, fallback=str, bytes_mode="base64").decode()
+        return str(value).encode(errors="replace").decode()
 
 
 async def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

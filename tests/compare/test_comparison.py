@@ -1,5 +1,6 @@
 """Whole comparisons on the product's loops, with a model that copies its examples."""
 
+import asyncio
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,9 @@ from seasoned.compare.findings import read_findings
 from seasoned.compare.page import write_files
 from seasoned.compare.plan import read_plan
 from seasoned.compare.runner import Runner
+from seasoned.compare.tables import plain_text
 from seasoned.configuration import load_settings
-from seasoned.errors import InputError, OutageError, SpendCapError
+from seasoned.errors import InputError, OutageError, SpendCapError, StalledError
 from seasoned.experience import Experience
 from tests.support.bench import Bench, Quiet
 from tests.support.quiz import CODES, copycat, write_quiz
@@ -148,6 +150,56 @@ async def test_a_warm_up_teaches_but_is_in_no_rate(make_lab, tmp_path):
     assert (final.estimate, final.tasks) == (1, 8)
     assert arms["cases"].warmup_spending.calls_per_task == 1
     assert arms["none"].warmup_spending is None
+
+
+@pytest.mark.parametrize("first", [7, 100], ids=["in the stream", "held out"])
+def test_a_warm_up_may_not_hold_a_measured_task(make_lab, tmp_path, first):
+    file = write_quiz(tmp_path / "warm-up.jsonl", 1, first=first)
+    file.write_text(file.read_text().replace('"id": "t', '"id": "renamed'))
+    with pytest.raises(InputError, match="no task in common"):
+        make_lab(compare={"warmup": {"file": str(file)}}).plan(memories=["cases"])
+
+
+async def test_no_arm_starts_from_a_broken_warm_up(make_lab, tmp_path):
+    def flaky(request):
+        if down and request.messages[-1].content.endswith("try 200"):
+            raise OutageError("The server is down.")
+        return copying(request)
+
+    warmup = {"file": str(write_quiz(tmp_path / "warm-up.jsonl", 4, first=200))}
+    lab, down = make_lab(flaky, eval=None, compare={"warmup": warmup}), True
+    with pytest.raises(StalledError, match="warm-up: 1 of its tasks"):
+        await lab.run(memories=["cases"])
+    down = False
+    assert (await lab.run(memories=["cases"]))["cases"].stream.rates["final"].estimate == 1
+
+
+async def test_a_streams_rollouts_are_scored_before_and_after_retries(make_lab):
+    async def right_on_the_third_of_four(request):
+        text = request.messages[-1].content
+        right = lab.asked.count(text) == 3
+        await both_rollouts.wait()
+        return next(CODES[vault] for vault in CODES if vault in text) if right else "no"
+
+    both_rollouts = asyncio.Barrier(2)
+    lab = make_lab(right_on_the_third_of_four, rollouts=2, attempts=2, eval=None)
+    rates = (await lab.run(memories=["none"]))["none"].stream.rates
+    measures = "first_avg_at_k", "first_pass_at_k", "avg_at_k", "pass_at_k"
+    assert [rates[measure].estimate for measure in measures] == [0, 0, 0.5, 1]
+    assert "2 rollouts, first attempts" in plain_text(lab.findings)
+
+
+async def test_a_parammem_arm_without_an_adapter_is_named(make_lab):
+    lab = make_lab(parammem=lambda request: "hint", attempts=1, eval=None, training={"every": 8})
+    await lab.run(memories=["none"], agents=["paramagent"])
+    failure, untrained = lab.findings.notices
+    assert failure.startswith("paramagent: training failed.")
+    assert untrained.startswith("paramagent: no adapter was promoted")
+
+
+def test_different_judges_are_named(make_lab):
+    lab = make_lab(env="rubric", env_options={"rubric": ["It is kind."]})
+    assert "different judges" in lab.plan(memories=["cases"], models=["a,b"]).notices[0]
 
 
 def test_every_agent_gets_the_same_attempts_and_lag(make_lab):

@@ -62,6 +62,8 @@ async def test_mbpp(data_dir):
         "Use:\n```\ndouble(1)\n```\n```python\r\ndef double(n):\r\n  return 2 * n\r\n```\nDone.",
         "1. Write:\n   ```py\n   def double(n):\n       return 2 * n\n   ```",
         "```python\nfrom __future__ import annotations\ndef double(n):\n    return 2 * n",
+        "Was:\n```\ndef double(n): return n\n```\nNow:\n```\ndef double(n): return 2 * n\n```",
+        "```\nfrom operator import mul\n```\nThen:\n```\ndef double(n): return mul(2, n)\n```",
         "```python def double(n): return 2 * n```",
         "def double(n):\n    return 2 * n\nif __name__ == '__main__':\n    double(input())",
     ],
@@ -69,6 +71,12 @@ async def test_mbpp(data_dir):
 async def test_code_is_found_however_it_is_framed(task, reply):
     score = (await play(task, CODE, reply)).score
     assert (score.reward, score.accepted, score.feedback) == (1, True, "")
+
+
+async def test_the_tests_own_imports_are_made():
+    data = {"test_list": ["assert f() == math.pi"], "test_imports": ["import math"]}
+    reply = "from math import pi\ndef f(): return pi"
+    assert (await play(Task(id="t", input="Give pi.", data=data), CODE, reply)).score.reward == 1
 
 
 async def test_a_body_alone_completes_the_stub():

@@ -71,3 +71,10 @@ async def test_a_sentence_is_sent_back_once_whether_right_or_wrong(task):
 def test_a_task_without_passages_is_refused(tmp_path):
     with pytest.raises(InputError, match="'passages' is missing"):
         load_rows(tmp_path, [ROW | {"context": "text"}], env="qa")
+
+
+def test_the_hubs_form_of_the_context_reads_the_same(tmp_path):
+    titles, sentences = zip(*ROW["context"], strict=True)
+    hub = ROW | {"context": {"title": titles, "sentences": sentences}}
+    [ours], [theirs] = (load_rows(tmp_path, [row], env="qa").tasks for row in (ROW, hub))
+    assert ours.data["passages"] == theirs.data["passages"]

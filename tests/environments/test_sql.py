@@ -221,6 +221,13 @@ async def test_exploring_shows_the_first_rows(db):
     assert lines == ['["i"]', *(f"[{n}]" for n in range(1, 11)), "(more rows follow)"]
 
 
+async def test_a_reply_in_words_stands_for_the_last_query_tried(db):
+    exploring = attempt(db, explore=True)
+    await exploring.run_query(GOLD)
+    assert (await exploring.score("So that is the answer.")).reward == 1
+    assert (await exploring.score("SELECT 'another query'")).reward == 0
+
+
 async def test_awkward_names_are_shown_as_a_query_must_spell_them(db):
     table, columns = '"a""; DROP TABLE pet; --"', ['"order"', '"{{ x }}"', '"null"', "né"]
     execute(

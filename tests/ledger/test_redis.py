@@ -10,7 +10,7 @@ import pytest
 from redis.asyncio import Redis
 from redis.exceptions import ConnectionError as RedisConnectionError
 
-from seasoned.errors import InputError, OutageError
+from seasoned.errors import HaltError, InputError, OutageError
 from seasoned.ledger import redis_server as server_module
 from seasoned.ledger.base import LedgerLimits
 from seasoned.ledger.redis import RedisLedger
@@ -178,13 +178,13 @@ async def test_a_login_works_and_no_refusal_shows_the_password(tmp_path):
             assert await finish(ledger, "a") == [1]
         address = f"127.0.0.1:{server.port}"
         for url in (f"redis://:{SECRET}@{address}", f"redis://{address}?password={SECRET}"):
-            assert f"{address} refused the login" in await refusal(url, InputError)
-        assert "password" in await refusal(f"redis://{address}", InputError)
+            assert f"{address} refused the login" in await refusal(url, HaltError)
+        assert "password" in await refusal(f"redis://{address}", HaltError)
     assert address in await refusal(server.url, OutageError)
 
 
 async def test_a_password_for_a_server_that_has_none_is_named(redis_url):
-    assert "password" in await refusal(redis_url.replace("//", f"//:{SECRET}@"), InputError)
+    assert "password" in await refusal(redis_url.replace("//", f"//:{SECRET}@"), HaltError)
 
 
 @pytest.mark.parametrize(

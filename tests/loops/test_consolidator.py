@@ -7,6 +7,7 @@ from seasoned.errors import HaltError, OutageError
 from seasoned.lanes import Lane
 from seasoned.loops.admission import admit
 from seasoned.loops.consolidator import Consolidator
+from seasoned.loops.leadership import Leadership
 from seasoned.loops.slots import Slots
 from seasoned.loops.worker import Worker
 from tests.support.bench import tasks_of
@@ -160,9 +161,8 @@ class Counter(Memory):
 
 async def counted(bench):
     [lesson] = await bench.stored("lesson")
-    return lesson.uses, (await bench.view()).method.states[f"{bench.settings.memory}/answer"][
-        "tasks"
-    ]
+    key = f"{bench.settings.memory}/answer"
+    return lesson.uses, (await bench.view()).method.states[key]["tasks"]
 
 
 async def test_cases_are_admitted_and_workers_go_on_while_a_review_is_slow(make_bench):
@@ -190,7 +190,7 @@ async def test_each_task_is_reviewed_once_though_two_consolidators_run(make_benc
     assert await counted(bench) == (30, 30)
 
 
-async def test_a_deposed_consolidator_publishes_nothing(make_bench):
+async def test_a_deposed_consolidator_publishes_nothing(make_bench, monkeypatch):
     gate, reviews = asyncio.Event(), []
 
     async def first_stalls():
@@ -202,7 +202,7 @@ async def test_a_deposed_consolidator_publishes_nothing(make_bench):
     bench = make_bench(wrong, memory=f"{__name__}:Counter", lease_seconds=0.6)
     await work_without_consolidating(bench, distinct(2))
     stalled = Consolidator(bench.parts())
-    stalled._keep_lead = lambda fence: asyncio.Event().wait()
+    monkeypatch.setattr(Leadership, "_keep", lambda self, fence: asyncio.Event().wait())
     async with running(stalled.run()):
         await until(lambda: reviews)
         bench.configure(lease_seconds=30)

@@ -167,6 +167,17 @@ async def test_a_twin_that_retires_in_the_same_review_absorbs_nothing(make_bench
     assert [made.parents for made in await desk.lessons()] == [(fresh.id,)]
 
 
+async def test_one_hard_task_is_one_use_however_often_it_is_tried(make_bench):
+    options = {"seed_tasks": 0, "addition": "none", "rewrite": False, "reflections": 0}
+    bench = make_bench(
+        lambda _: "no", memory="reme", memory_options=options, rollouts=4, attempts=4
+    )
+    await bench.experience.open()
+    await bench.experience.apply([(0, lesson("old"))])
+    await bench.run(tasks_of(("open the vault", "yes")))
+    assert [(each.uses, each.successes) for each in await bench.stored("lesson")] == [(1, 0)]
+
+
 async def test_32_agents_at_once_raise_a_count_by_32(make_bench):
     barrier = asyncio.Barrier(32)
 

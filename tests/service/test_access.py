@@ -100,25 +100,31 @@ async def test_deleting_a_namespace_leaves_the_other_untouched(serve):
         return not (await rig.planner._directory.namespaces()).deleted
 
     await until(swept)
-    assert await rig.bench.ledger.lanes() == ["a.b", "~service"]
+    assert await rig.bench.ledger.lanes() == ["a.b", "~service", "~sweep"]
     assert [path.name for path in (rig.bench.settings.home / "adapters").iterdir()] == ["a.b"]
     assert kept == (await rig.stats("a.b"), await rig.call("GET", "/v1/results", namespace="a.b"))
     await rig.submit("one", namespace="a")
     assert await rig.settle("a") == {"succeeded": 1}
+    resumed = await rig.call("GET", f"/v1/results?after={kept[1]['next']}", namespace="a")
+    assert len(resumed["results"]) == 1
     assert (await rig.stats("a"))["memory"]["cases"] == 1
     await rig.call("DELETE", "/v1/namespaces/never-used", 404)
 
 
-async def test_a_log_line_names_its_task_and_hides_secrets(serve, caplog):
+async def test_a_log_line_names_its_task_and_no_secret_is_logged_or_stored(
+    serve, caplog, monkeypatch
+):
     def leaky(request):
-        raise RuntimeError("sent\nhunter2")
+        raise RuntimeError("sent\nsk-CANARY")
 
-    caplog.handler.setFormatter(JsonLines(["hunter2"]))
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-CANARY")
+    caplog.handler.setFormatter(JsonLines(Settings()))
     caplog.set_level(logging.WARNING)
     rig = await serve(leaky, ledger={"failures": 1})
     await rig.submit("t1", namespace="team")
     await rig.settle("team")
     [line] = map(json.loads, caplog.text.splitlines())
     assert (line["namespace"], line["task_id"], line["level"]) == ("team", "t1", "WARNING")
-    assert "[secret]" in line["message"]
-    assert "hunter2" not in caplog.text
+    assert "CANARY" not in caplog.text
+    stored = await rig.call("GET", "/v1/tasks/t1", namespace="team")
+    assert stored["error"] == "RuntimeError: sent\n[secret]"

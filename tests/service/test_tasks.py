@@ -5,6 +5,7 @@ import sqlite3
 import pytest
 
 from seasoned.errors import HaltError, InputError, OutageError
+from seasoned.store.base import Stamp
 from tests.support.bench import tasks_of
 from tests.support.waiting import until
 
@@ -70,7 +71,7 @@ GOOD = {"id": "good", "input": "fine"}
         (b'{"tasks": [', 400, "cannot be read"),
         (b'{"tasks": [{"input": "\xff"}]}', 400, "cannot be read"),
         (b'{"tasks": [{"input": "\\ud800"}]}', 400, "surrogate"),
-        (b'{"tasks": [{"input": "x", "data": {"a": NaN}}]}', 400, "NaN"),
+        (b'{"tasks": [{"input": "x", "input": "y"}]}', 400, "appears twice"),
         (nested(60), 400, "50 levels"),
         (nested(100_000), 400, "50 levels"),
         (b"[]", 422, "body"),
@@ -197,6 +198,47 @@ async def test_a_halt_keeps_its_tasks_queued_and_mends_itself(serve):
     assert await until(halted) == "The server refused the key."
     refusing = False
     assert await rig.settle() == {"succeeded": 1}
+
+
+async def test_a_models_outage_halts_the_queue_and_does_not_burn_it(serve):
+    async def flaky(request):
+        await asyncio.sleep(0.005)
+        if down:
+            raise OutageError("The server is down.")
+        return request.messages[-1].content
+
+    async def halted():
+        return (await rig.stats())["halted"]
+
+    rig, down = await serve(flaky, retry_seconds=0.2), True
+    await rig.submit(*map(str, range(200)))
+    assert await until(halted) == "The server is down."
+    errors = (await rig.stats())["tasks"]["error"]
+    await asyncio.sleep(0.5)
+    down = False
+    assert (await rig.settle())["succeeded"] == 200 - errors > 150
+
+
+async def test_a_halted_namespace_keeps_no_room_from_a_healthy_one(serve):
+    rig = await serve(concurrency=1)
+    await rig.bench.store.create("broken", Stamp(embedder="another", dimensions=3))
+    await rig.submit("a", namespace="broken")
+    await rig.submit("a", "b")
+    assert await rig.settle() == {"succeeded": 2}
+    assert "reindex" in (await rig.stats("broken"))["halted"]
+
+
+async def test_numbers_are_kept_as_written_and_a_page_is_bounded(serve):
+    rig = await serve(memory="none")
+    body = '{"tasks": [{"id": 1, "input": 1.10, "expected": 1e999}]}'
+    await rig.call("POST", "/v1/tasks", 202, content=body, headers=dict(JSON))
+    assert (await rig.call("GET", "/v1/tasks/1"))["input"] == "1.10"
+    await rig.settle()
+    large = tasks_of(*[("x" * 200_000, "")] * 60)
+    await rig.bench.ledger.submit("unserved", large)
+    await rig.bench.ledger.cancel("unserved", [task.id for task in large])
+    page = await rig.call("GET", "/v1/results", namespace="unserved")
+    assert 0 < len(page["results"]) < 60
 
 
 async def test_draining_finishes_what_it_can_and_hands_back_the_rest(serve):

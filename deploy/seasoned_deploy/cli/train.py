@@ -3,7 +3,7 @@
 import json as json_format
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,16 +11,16 @@ import typer
 from seasoned.errors import InputError
 from seasoned.settings import Settings
 from seasoned_deploy.cli import flags, interrupts, output
-from seasoned_deploy.cli.run import read_workload
 
 if TYPE_CHECKING:
     from seasoned.parammem.versions import History, Version
+    from seasoned.records import Task
 
     Outcome = tuple[Sequence[Version], History]
 
 
 @flags.with_settings(
-    {**flags.ENVIRONMENT, "env": flags.LATEST_ENV},
+    {"env": flags.LATEST_ENV},
     {name: flags.FILES[name] for name in ("input_field", "expected_field")},
     {name: flags.SAMPLING[name] for name in ("limit", "shuffle", "seed")},
     flags.MODELS,
@@ -78,14 +78,29 @@ async def _train(settings: Settings, source: str | None) -> "Outcome":
 
     # Too few samples are refused here, before anything slow starts.
     tasks = None
+    if source is not None and "env" not in settings.model_fields_set:
+        with suppress(InputError):  # Such as that there has been no run.
+            async with open_storage(settings) as (ledger, _):
+                settings = settings.model_copy(update={"env": await latest_env(ledger, settings)})
     if source is None:
         async with open_storage(settings) as (ledger, experience):
             experience.env = await latest_env(ledger, settings)
             split(await recent_subjects(experience, settings.training.samples))
         settings = settings.model_copy(update={"env": experience.env})
     else:
-        tasks = [task.input for task in read_workload(source, settings).tasks]
+        tasks = [task.input for task in _read(source, settings)]
         split(subjects_of(tasks))
     async with open_session(settings, output.say_to_terminal) as session:
         made = await manual.train(await session.prepare_training(settings), tasks, output.say)
         return made, await History.read(session.ledger, settings.namespace)
+
+
+def _read(source: str, settings: Settings) -> Sequence["Task"]:
+    """Only their inputs are used, so the environment's own needs, such as --db, do not matter."""
+    from seasoned.plugins import environment_class
+    from seasoned.taskfile.source import Source
+    from seasoned.taskfile.tasks import read_tasks
+    from seasoned.taskfile.workload import select
+
+    file = read_tasks(Source(source), settings, environment_class(settings))
+    return select(file, settings, settings.limit)

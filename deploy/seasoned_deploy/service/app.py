@@ -33,7 +33,7 @@ from seasoned_actors.crew import STOP_SECONDS
 from seasoned_actors.recipe import Recipe
 from seasoned_actors.staff import Staff
 from seasoned_actors.store_owner import OwnedStore
-from seasoned_actors.surroundings import Surroundings, secrets
+from seasoned_actors.surroundings import Surroundings
 from seasoned_deploy.home import store_folder
 from seasoned_deploy.service.api import make_api
 from seasoned_deploy.service.models import as_model, bind_models, name_models
@@ -86,7 +86,7 @@ class Supervisor:
         self, settings: Settings, here: Surroundings, handles: Mapping[Role, Any]
     ) -> None:
         here.enter()
-        log_as_json(secrets(settings))
+        log_as_json(settings)
         self._store = settings.qdrant_url or OwnedStore.start(store_folder(settings))
         served = {role: as_model(handle, settings, role) for role, handle in handles.items()}
         store = server_store(self._store) if isinstance(self._store, str) else self._store
@@ -174,7 +174,7 @@ class Api:
         self, settings: Settings, here: Surroundings, admin_key: str, supervisor: Any
     ) -> None:
         here.enter()
-        log_as_json([admin_key, *secrets(settings)])
+        log_as_json(settings)
         store = server_store(settings.qdrant_url) if settings.qdrant_url else None
         desk = Desk(settings, open_ledger(settings), ServedSupervision(supervisor, store))
         self._api = make_api(desk, admin_key)

@@ -1,7 +1,6 @@
 """What a request must pass before its route sees it, and how a refusal is worded."""
 
 import asyncio
-import json
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -16,7 +15,7 @@ from seasoned.service import errors
 from seasoned.service.access import identify, is_loopback
 from seasoned.service.desk import Desk
 from seasoned.service.wire import Failure, Problem
-from seasoned.taskfile.json_rows import check_value
+from seasoned.taskfile.json_rows import DECODER, check_value
 from seasoned.taskfile.source import MAX_DEPTH
 from seasoned.text import clip
 
@@ -99,7 +98,7 @@ class _BoundedRequest(Request):
 
 def _parse(body: bytes, max_batch: int) -> Any:
     try:
-        value = json.loads(body, parse_constant=_refuse_constant)
+        value = DECODER.decode(body.decode("utf-8-sig"))
         for name, field in value.items() if isinstance(value, dict) else ():
             if isinstance(field, list) and len(field) > max_batch:
                 raise HTTPException(
@@ -113,10 +112,6 @@ def _parse(body: bytes, max_batch: int) -> Any:
     except ValueError as error:
         raise HTTPException(400, f"The body cannot be read: {clip(str(error), 200)}.") from None
     return value
-
-
-def _refuse_constant(written: str) -> None:
-    raise ValueError(f"{written} is not JSON")
 
 
 def explain_failures(api: FastAPI) -> None:

@@ -9,6 +9,8 @@ args:
   - "yes"
   - --appendfsync
   - always
+  - --maxmemory
+  - {{ .Values.redis.maxMemory | quote }}
   - --maxmemory-policy
   - noeviction
   - --save

@@ -5,6 +5,7 @@ from collections import deque
 from pydantic import Field, create_model
 
 from seasoned.errors import ContextOverflowError, UnreadableReplyError
+from seasoned.memory.summarizer import Form
 from seasoned.prompts import render
 from seasoned.protocols import Attempts, Trial
 from seasoned.records import Note
@@ -72,6 +73,7 @@ class DiverseReflector(Reflector):
         prompt = await self._prompt("reflections", failure, count=self._count)
         shape = create_model(
             "Reflections",
+            __base__=Form,
             reflections=(list[str], Field(min_length=1, max_length=self._count)),
         )
         try:

@@ -23,7 +23,7 @@ _OF_ENVIRONMENT = {"env_options", "db", "labels"}
 _BUDGETS = (
     *("attempts", "rollouts", "eval_rollouts", "max_steps", "max_reply_tokens", "tool_timeout"),
     *("max_episode_tokens", "max_episode_seconds", "memory_share", "concurrency", "max_lag"),
-    *("success_threshold", *sorted(_OF_ENVIRONMENT)),
+    *("success_threshold", "temperature", "sampling_temperature", *sorted(_OF_ENVIRONMENT)),
 )
 # These cannot change a result, or do so only through the tasks, which are part of the name.
 _INCIDENTAL = {
@@ -179,11 +179,13 @@ def _load_warmup(plan: Plan, stream: Workload) -> Workload | None:
         return None
     changes = {"limit": plan.warmup.limit, "eval": None, "eval_limit": None}
     warmup = load_workload(plan.warmup.file, stream.settings.model_copy(update=changes))
-    if shared := [id for id in warmup.files[0].tasks if id in stream.files[0].tasks]:
-        raise InputError(
-            f"{warmup.locate(shared[0])}: the id {shared[0]!r} is in both the warm-up and the "
-            "stream, which must have no task in common."
-        )
+    measured = {task.fingerprint for file in stream.files for task in file.tasks.values()}
+    for task in warmup.files[0].tasks.values():
+        if task.fingerprint in measured or task.id in stream.files[0].tasks:
+            raise InputError(
+                f"{warmup.locate(task.id)}: this task or its id is also in the stream or held out, "
+                "and a warm-up may have no task in common with them."
+            )
     return warmup
 
 
@@ -251,7 +253,15 @@ def _unequal(drafts: dict[str, _Draft]) -> tuple[str, ...]:
                     f"Unequal terms: {draft.name} has {name} {ours}, and {reference.name} has "
                     f"{theirs}."
                 )
+    judges = {_judge(draft.settings) for draft in drafts.values() if draft.settings.env == "rubric"}
+    if len(judges) > 1:
+        notices.append("Unequal terms: the arms have different judges. Set one summarizer.model.")
     return tuple(dict.fromkeys(notices))
+
+
+def _judge(settings: Settings) -> tuple[str | None, str | None]:
+    summarizer = settings.endpoint("summarizer")
+    return summarizer.model, summarizer.base_url
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from seasoned.compare.rounds import WARMUP, History, Marks, Round, errors
 from seasoned.compare.scores import Scores, score
 from seasoned.ledger.base import Ledger
 from seasoned.models.metering import Tally, combine, cost, since, total
+from seasoned.plugins import make_agent
 from seasoned.records import Record
 
 
@@ -102,6 +103,8 @@ async def read_findings(ledger: Ledger, comparison: Comparison) -> Findings:
         _arm_findings(comparison, each, finished[each.arm.reference]) for each in finished.values()
     )
     notices = list(comparison.notices)
+    for each in finished.values():
+        notices += _training_notices(comparison.label(each.arm), each)
     if unfinished := [arm.label for arm in arms if arm.unfinished_seeds]:
         notices.append(
             f"Not finished: {', '.join(unfinished)}. Their figures leave out the unfinished "
@@ -117,6 +120,20 @@ async def read_findings(ledger: Ledger, comparison: Comparison) -> Findings:
         notices=tuple(notices),
         arms=arms,
     )
+
+
+def _training_notices(label: str, finished: _Finished) -> list[str]:
+    if not make_agent(finished.arm.settings).uses_parammem:
+        return []
+    rounds = [list(history.rounds.values()) for history in finished.histories.values()]
+    failures = {round.training_failure for each in rounds for round in each} - {None}
+    notices = [f"{label}: training failed. {failure}" for failure in sorted(map(str, failures))]
+    if any(each[-1].adapter is None for each in rounds):
+        notices.append(
+            f"{label}: no adapter was promoted, so the base model wrote its hints. See the "
+            "training.every setting."
+        )
+    return notices
 
 
 async def _read(ledger: Ledger, arm: Arm) -> _Finished:

@@ -26,10 +26,14 @@ class Mark(Record):
     first: bool = False
     rollouts: tuple[bool, ...] = ()
     """Whether each rollout's last attempt succeeded."""
+    openings: tuple[bool, ...] = ()
+    """Whether each rollout's first attempt did."""
     empty: bool = False
 
 
 Marks = dict[str, Mark]
+_Attempts = dict[str, list[list[bool]]]
+"""By task, then by rollout: whether each attempt succeeded."""
 
 
 class Round(Record):
@@ -42,6 +46,9 @@ class Round(Record):
     """What every evaluation so far has used, by lane."""
     charged: Tally = {}
     """All that the namespace has used so far."""
+    adapter: str | None = None
+    """The ParamMem version that was serving when the round ended."""
+    training_failure: str | None = None
 
 
 class History(Record):
@@ -78,47 +85,47 @@ def errors(marks: Mapping[str, Mark]) -> int:
 async def stream_marks(
     experience: Experience, results: Sequence[Result], threshold: float, rollouts: int
 ) -> Marks:
-    endings: dict[str, tuple[bool, ...]] = {}
+    attempts: _Attempts = {}
     for start in range(0, len(results) if rollouts > 1 else 0, _PAGE):
         ids = [id for result in results[start : start + _PAGE] for id in result.episodes]
-        endings |= _endings((await experience.episodes(ids)).values())
-    return _marks(results, threshold, endings if rollouts > 1 else None)
+        attempts |= _attempts((await experience.episodes(ids)).values())
+    return _marks(results, threshold, attempts if rollouts > 1 else None)
 
 
 async def held_out_marks(
     ledger: Ledger, lane: str, results: Sequence[Result], threshold: float, rollouts: int
 ) -> Marks:
-    endings: dict[str, tuple[bool, ...]] = {}
+    attempts: _Attempts = {}
     position = 0
     while rollouts > 1 and (events := await ledger.events(lane, position, _PAGE)):
         for _, event in events:
-            endings |= _endings(event.episodes) if isinstance(event, Committed) else {}
+            attempts |= _attempts(event.episodes) if isinstance(event, Committed) else {}
         position = events[-1][0]
-    return _marks(results, threshold, endings if rollouts > 1 else None)
+    return _marks(results, threshold, attempts if rollouts > 1 else None)
 
 
-def _endings(episodes: Iterable[Episode]) -> dict[str, tuple[bool, ...]]:
-    last: defaultdict[str, dict[int, bool]] = defaultdict(dict)
+def _attempts(episodes: Iterable[Episode]) -> _Attempts:
+    found: defaultdict[str, dict[int, list[bool]]] = defaultdict(dict)
     for episode in sorted(episodes, key=lambda episode: (episode.rollout, episode.attempt)):
-        last[episode.task_id][episode.rollout] = episode.succeeded
-    return {id: tuple(rollouts.values()) for id, rollouts in last.items()}
+        found[episode.task_id].setdefault(episode.rollout, []).append(episode.succeeded)
+    return {id: list(rollouts.values()) for id, rollouts in found.items()}
 
 
-def _marks(
-    results: Sequence[Result], threshold: float, endings: Mapping[str, tuple[bool, ...]] | None
-) -> Marks:
-    """A lone rollout needs no episodes, since its ending is the task's."""
-    return {
-        result.id: Mark(
+def _marks(results: Sequence[Result], threshold: float, attempts: _Attempts | None) -> Marks:
+    """A lone rollout needs no episodes, since its start and end are the task's."""
+    marks = {}
+    for result in results:
+        first = (result.first_reward or 0) >= threshold
+        lone = [[first, result.status == "succeeded"]]
+        rollouts = lone if attempts is None else attempts.get(result.id, [])
+        marks[result.id] = Mark(
             status=result.status,
-            first=(result.first_reward or 0) >= threshold,
-            rollouts=(result.status == "succeeded",)
-            if endings is None
-            else endings.get(result.id, ()),
+            first=first,
+            rollouts=tuple(each[-1] for each in rollouts),
+            openings=tuple(each[0] for each in rollouts),
             empty=result.stop == "empty",
         )
-        for result in results
-    }
+    return marks
 
 
 def _document(number: int) -> str:

@@ -13,13 +13,14 @@ from seasoned.compare.rounds import (
     stream_marks,
     write_round,
 )
-from seasoned.errors import SpendCapError
+from seasoned.errors import SpendCapError, StalledError
 from seasoned.experience import Experience
 from seasoned.feeder import Feeder, Observer, known_results
 from seasoned.lanes import Crew, Evaluation, Lane
 from seasoned.ledger.base import Ledger
 from seasoned.loops.pacing import race
 from seasoned.models.metering import combine, cost, since, total
+from seasoned.parammem import versions
 from seasoned.records import Result, Task
 from seasoned.settings import Settings
 from seasoned.stream import Stream
@@ -66,6 +67,11 @@ class Runner:
             history.rounds[number] = await self._measure(
                 workload, experience, lane, history, number
             )
+            if number == WARMUP and (failed_tasks := errors(history.rounds[number].stream)):
+                raise StalledError(
+                    f"{label}: {failed_tasks:,} of its tasks ended in error, so the arm would "
+                    "start with less than the others. Run again to retry them, or take them out."
+                )
             await write_round(self._ledger, namespace, number, history.rounds[number])
         return history.rounds[last].lane
 
@@ -113,7 +119,10 @@ class Runner:
         settled = {id for id, mark in earlier.stream.items() if mark.status != "error"}
         tasks = [task for task in workload.tasks if task.id not in settled]
         results = await self._results(settings.namespace, tasks)
+        adapters = await versions.History.read(ledger, settings.namespace)
         round = Round(
+            adapter=adapters.serving.get(versions.slot_of(settings)),
+            training_failure=adapters.failure,
             stream=await stream_marks(experience, results, threshold, settings.rollouts),
             charged=await ledger.charge(settings.namespace, {}),
         )
@@ -121,12 +130,10 @@ class Runner:
             return round
         results = await self._results(lane, workload.eval_tasks)
         used = history.rounds[max(history.rounds)].evaluations if history.rounds else {}
-        return Round(
-            stream=round.stream,
-            charged=round.charged,
-            held_out=await held_out_marks(ledger, lane, results, threshold, settings.eval_rollouts),
-            lane=lane,
-            evaluations=used | {lane: combine(*(result.usage for result in results))},
+        held_out = await held_out_marks(ledger, lane, results, threshold, settings.eval_rollouts)
+        evaluations = used | {lane: combine(*(result.usage for result in results))}
+        return round.model_copy(
+            update={"held_out": held_out, "lane": lane, "evaluations": evaluations}
         )
 
     async def _results(self, lane: str, tasks: Sequence[Task]) -> list[Result]:

@@ -14,7 +14,7 @@ from seasoned.compare.rounds import Mark, Marks, errors
 from seasoned.records import Record
 from seasoned.stats.intervals import Interval, paired_means, wilson
 
-Measure = Literal["first", "final", "avg_at_k", "pass_at_k"]
+Measure = Literal["first", "final", "avg_at_k", "pass_at_k", "first_avg_at_k", "first_pass_at_k"]
 Values = dict[int, dict[str, float]]
 """By seed, then by task."""
 
@@ -23,6 +23,8 @@ _MEASURES: dict[Measure, Callable[[Mark], float | None]] = {
     "final": lambda mark: mark.status == "succeeded",
     "avg_at_k": lambda mark: fmean(mark.rollouts) if mark.rollouts else None,
     "pass_at_k": lambda mark: any(mark.rollouts) if mark.rollouts else None,
+    "first_avg_at_k": lambda mark: fmean(mark.openings) if mark.openings else None,
+    "first_pass_at_k": lambda mark: any(mark.openings) if mark.openings else None,
 }
 
 

@@ -112,7 +112,17 @@ def _success(title: str, scored: Sequence[tuple[ArmFindings, Scores]]) -> list[T
     if (ks := {each.k for _, each in scored}) != {1}:
         k = str(ks.pop()) if len(ks) == 1 else "k"
         rollouts: dict[Measure, str] = {"avg_at_k": f"Avg@{k}", "pass_at_k": f"Pass@{k}"}
-        found.append(table(f"{title}, over {k} rollouts", rollouts, extras=False))
+        title += f", over {k} rollouts"
+        if any(
+            each.rates.get("first_avg_at_k") != each.rates.get("avg_at_k") for _, each in scored
+        ):
+            firsts: dict[Measure, str] = {
+                "first_avg_at_k": f"Avg@{k}",
+                "first_pass_at_k": f"Pass@{k}",
+            }
+            found.append(table(f"{title}, first attempts", firsts, extras=False))
+            title += ", after retries"
+        found.append(table(title, rollouts, extras=False))
     return found
 
 

@@ -40,6 +40,7 @@ class Described(BaseModel):
 
     test_list: list[str] = Field(min_length=1)
     test_setup_code: str | None = None
+    test_imports: list[str] = []
 
 
 class Code(Environment):
@@ -108,7 +109,8 @@ class Code(Environment):
         """The program, its visible tests and its hidden tests."""
         problem, stub = self._problem, self.task.input
         if isinstance(problem, Described):
-            program = [textwrap.dedent(code), problem.test_setup_code or ""]
+            setup = "\n".join([*problem.test_imports, problem.test_setup_code or ""])
+            program = [textwrap.dedent(code), setup]
             return program, problem.test_list[:1], problem.test_list
         name = problem.entry_point
         if code[:1].isspace() and not re.search(rf"\bdef {name}\(", code):

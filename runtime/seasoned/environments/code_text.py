@@ -7,18 +7,25 @@ from itertools import pairwise
 from seasoned.models.replies import unfence
 
 _BLOCK = re.compile(r"^[ \t]*+```[\w+]*+[ \t]*+\n(.*?)(?:^[ \t]*+```|```[ \t]*+$|\Z)", re.M | re.S)
-_DEFINITION = re.compile(r"^[ \t]*+(?:async def|def|class) ", re.MULTILINE)
+_DEFINITION = re.compile(r"^[ \t]*+(?:async def|def|class) (\w*)", re.MULTILINE)
+_IMPORTS = re.compile(r"(?:(?:import|from) .*+\n*+)++")
 _GIVES = re.compile(r"\s*(?:#\s*)?(?:=+>|->|\u279e|==?|(?:should )?returns?)\s*")
 _LONGEST_EXAMPLE = 500
 _UNPARSABLE = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
 
 def extract_code(reply: str) -> str:
-    """The first fenced block that defines something. Other blocks tend to show its use."""
+    """The first fenced block that defines something, or a later one that defines it anew.
+
+    Other blocks tend to show its use, unless they hold only its imports.
+    """
     reply = reply.replace("\r\n", "\n")
     blocks: list[str] = _BLOCK.findall(reply) or [unfence(reply) if "```" in reply else reply]
-    code = next((block for block in blocks if _DEFINITION.search(block)), blocks[0])
-    return code.lstrip("\n").rstrip()
+    defined = [set(_DEFINITION.findall(block)) for block in blocks]
+    first = next(filter(None, defined), set())
+    chosen = max((at for at, names in enumerate(defined) if names & first), default=0)
+    imports = [block.strip() for block in blocks[:chosen] if _IMPORTS.fullmatch(block.strip())]
+    return "\n".join([*imports, blocks[chosen].lstrip("\n").rstrip()])
 
 
 def docstring_examples(source: str, function: str) -> list[str]:

@@ -110,7 +110,10 @@ class Qa(Environment):
 
 
 def _passages(context: JsonValue) -> JsonValue:
-    """HotpotQA's own files pair each title with a list of sentences."""
+    """HotpotQA's own files pair each title with a list of sentences. The hub's has two lists."""
+    match context:
+        case {"title": list(titles), "sentences": list(texts)}:
+            context = [[title, text] for title, text in zip(titles, texts, strict=False)]
     passages: list[JsonValue] = []
     for entry in context if isinstance(context, list) else ():
         match entry:

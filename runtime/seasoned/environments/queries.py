@@ -21,12 +21,12 @@ _STATEMENT = re.compile(
 )
 
 
-def extract_query(reply: str) -> str:
-    """The first statement. A reply without one comes back whole, for SQLite to find fault with."""
+def extract_query(reply: str, otherwise: str | None = None) -> str:
+    """The first statement. Failing that, `otherwise`, or the reply for SQLite to refuse."""
     text = unfence(reply).strip()
     start = next((found.start() for pattern in _STARTS if (found := pattern.search(text))), None)
     if start is None:
-        return text
+        return otherwise or text
     query = text[start:]
     if text[:start].endswith("`"):
         query = query.partition("`")[0]

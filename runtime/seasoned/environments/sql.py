@@ -33,6 +33,8 @@ _COLLECTIONS: dict[str, Callable[[Iterable[Row]], object]] = {
 
 class Sql(Environment):
     reads_expected = True
+    _last_tried: str | None = None
+    """The answer if the reply holds no query: a model that has seen rows tends to report those."""
 
     class Options(QueryLimits):
         explore: bool = False
@@ -79,6 +81,7 @@ class Sql(Environment):
 
     async def run_query(self, query: str) -> str:
         """Run a SQLite SELECT query and see its first rows."""
+        self._last_tried = query
         try:
             result = await self._run(query, first=_PREVIEW_ROWS + 1)
         except QueryError as error:
@@ -94,7 +97,7 @@ class Sql(Environment):
         return "\n".join(lines)
 
     async def score(self, reply: str) -> Score:
-        query, expected = extract_query(reply), self.task.expected
+        query, expected = extract_query(reply, self._last_tried), self.task.expected
         if expected is None:
             return Score(reward=None, answer=query)
         try:

@@ -16,7 +16,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import ExponentialWithJitterBackoff
 
-from seasoned.errors import InputError, OutageError, SeasonedError
+from seasoned.errors import HaltError, InputError, OutageError, SeasonedError
 from seasoned.ledger import common
 from seasoned.ledger.base import LedgerLimits
 from seasoned.records import FORMAT_VERSION
@@ -119,7 +119,7 @@ class RedisServer:
 
     def _explain(self, error: Exception) -> SeasonedError:
         if isinstance(error, exceptions.AuthenticationError):
-            return InputError(
+            return HaltError(
                 f"Redis at {self._place} refused the login: check the password in --redis-url."
             )
         cause = " ".join(str(error).split()) or f"no answer within {CALL_SECONDS} seconds"

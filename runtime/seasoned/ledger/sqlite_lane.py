@@ -17,10 +17,9 @@ class LaneState(BaseModel):
     """The lane's running totals, which spare every operation a scan."""
 
     serial: int
-    """The source of places, tokens and fences. It keeps up with the clock, in microseconds, so a
-    place tells its task's age, and a lane that is dropped and made again repeats none of them."""
+    """The source of places, tokens, cursors and fences. It keeps up with the clock, in
+    microseconds, so a place tells its task's age, and a lane made again repeats none of them."""
     counts: dict[Status, int] = dict.fromkeys(get_args(Status), 0)
-    cursor: int = 0
     kept: int = 0
     head: int = 0
     trimmed: int = 0
@@ -265,9 +264,9 @@ class SqliteLane:
 
     def _finish(self, task_id: str, status: Status, error: str, result: str | None = None) -> None:
         self._move("running", status)
-        self.state.cursor += 1
         self.state.kept += 1
-        ending = {"status": status, "error": error, "result": result, "cursor": self.state.cursor}
+        cursor = self._next_serial()
+        ending = {"status": status, "error": error, "result": result, "cursor": cursor}
         spent = {} if status == "error" or result is None else {"task": None}
         self._update(task_id, due=None, token=None, **ending, **spent)
         if (excess := self.state.kept - self._limits.results) > 0:

@@ -13,6 +13,7 @@ from seasoned.models.base import Reply, Request
 from seasoned.models.metering import Models, total
 from seasoned.protocols import Environment, Prompt, Recall
 from seasoned.records import Message, Read, Stop
+from seasoned.redaction import redact
 from seasoned.settings import Settings
 from seasoned.text import BYTES_PER_TOKEN, clip
 from seasoned.tools import Toolbox
@@ -86,7 +87,10 @@ class Conversation:
             last = reply.message.content
             self.turns.append(reply.message)
             if reply.message.tool_calls:
-                self.turns += await self._toolbox.run(reply.message.tool_calls)
+                for turn in await self._toolbox.run(reply.message.tool_calls):
+                    self.turns.append(
+                        turn.model_copy(update={"content": redact(turn.content, settings)})
+                    )
             elif (follow_up := await self._environment.step(last)) is not None:
                 self.turns.append(Message(role="user", content=follow_up))
             else:

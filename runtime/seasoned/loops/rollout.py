@@ -5,6 +5,7 @@ Nothing here is stored. Corrections leave only with the commit, after the last a
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -106,8 +107,13 @@ class Rollout:
         number, self._begun = self._begun, self._begun + 1
         seconds = self._settings.max_episode_seconds + _HANG_SECONDS
         try:
-            async with asyncio.timeout(seconds) as deadline:
-                played = await self._play(number, advice or Recall())
+            async with asyncio.timeout(seconds * self._settings.concurrency) as deadline:
+
+                def start_clock() -> None:
+                    """Until its prompt, an attempt may be queueing for a simulator."""
+                    deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
+                played = await self._play(number, advice or Recall(), start_clock)
         except TimeoutError as error:
             if not deadline.expired():
                 raise
@@ -125,7 +131,7 @@ class Rollout:
         self.cause = played.ending.cause
         return trial
 
-    async def _play(self, number: int, advice: Recall) -> _Played:
+    async def _play(self, number: int, advice: Recall, start_clock: Callable[[], None]) -> _Played:
         settings, task, solver, started = self._settings, self._task, self._solver, time.time()
         key = "e" + digest(solver.lane.name, task.id, task.fingerprint, self._index, number)[:15]
         # The lane is left out, so that every arm of a comparison gets the same random numbers.
@@ -159,6 +165,7 @@ class Rollout:
         began = time.monotonic()
         try:
             prompt = await environment.prompt()
+            start_clock()
             conversation = Conversation(settings, environment, prompt, self.models, sampling)
             ending = await conversation.run(recall, self._view.admission.version)
             acted = time.monotonic()

@@ -25,15 +25,26 @@ class Slots:
 
     def reserve(self, lane: str) -> int:
         """Each free slot goes to the lane that holds fewest, and then has waited longest."""
-        if not self.open or (self.isolating and (self.in_use or self.isolating != lane)):
+        rivals = self._rivals(lane) if self.open else set()
+        if lane not in rivals:
             return 0
-        rivals = {lane} if self.isolating else self.waiting | {lane}
         held = {name: self._held[name] for name in rivals}
         for _ in range(self.total - self.in_use):
             held[min(held, key=lambda name: (held[name], self._served.get(name, 0), name))] += 1
         if granted := held[lane] - self._held[lane]:
             self._held[lane], self._served[lane] = held[lane], next(self._turns)
         return granted
+
+    def _rivals(self, lane: str) -> set[str]:
+        rivals, isolating = self.waiting | {lane}, self.isolating
+        if isolating is None:
+            return rivals
+        if self._held[isolating]:
+            return set()
+        # Between two tasks that run alone, every other lane gets one turn.
+        last = self._served.get(isolating, 0)
+        owed = {name for name in rivals if self._served.get(name, 0) < last}
+        return owed or (set() if self.in_use else {isolating})
 
     def hold(self, lane: str, tasks: int) -> None:
         self._held[lane] = tasks

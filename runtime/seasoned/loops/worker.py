@@ -21,6 +21,7 @@ from seasoned.loops.view import View
 from seasoned.models.metering import Account
 from seasoned.parts import Parts
 from seasoned.records import Result
+from seasoned.redaction import redact
 from seasoned.settings import Settings
 from seasoned.text import clip
 
@@ -54,6 +55,7 @@ class Worker:
             for name, settings in (environments or {None: parts.settings}).items()
         }
         self._held: dict[asyncio.Task[Commit | _Failure], Claim] = {}
+        self.failures_in_a_row = 0
 
     async def run(self) -> None:
         """Work until cancelled or halted, then record what is finished and hand the rest back."""
@@ -133,7 +135,7 @@ class Worker:
             expected = isinstance(error, SeasonedError)
             log.warning("Task %r failed: %s", claim.task.id, error, exc_info=not expected)
             cause = str(error) if expected else f"{type(error).__name__}: {error}"
-            cause = clip(cause, 2000).encode(errors="replace").decode()
+            cause = clip(redact(cause, self._settings), 2000).encode(errors="replace").decode()
             return _Failure(cause) if repeatable else _given_up(claim, cause)
         log.info("Task %r %s.", claim.task.id, result.status)
         return Commit(claim, result, episodes)
@@ -151,6 +153,9 @@ class Worker:
         commits = [outcome for outcome in ended.values() if isinstance(outcome, Commit)]
         positions = await self._ledger.commit(self._lane.name, commits) if commits else []
         for running, outcome in ended.items():
+            self.failures_in_a_row = (
+                self.failures_in_a_row + 1 if isinstance(outcome, _Failure) else 0
+            )
             if isinstance(outcome, _Failure):
                 claim = self._held[running]
                 delay = self._settings.retry_seconds * 2 ** min(claim.deliveries - 1, 5)

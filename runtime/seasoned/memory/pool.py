@@ -49,15 +49,18 @@ class Pool:
         return list(self._changed.values())
 
     def count(self) -> list[Lesson]:
-        """One use for each scored episode that was shown a lesson. Returns the lessons counted."""
+        """One use for each task that was shown a lesson. Returns the lessons counted.
+
+        The first such episode gives the outcome. Counting retries would weigh a failure many times.
+        """
         counted = {}
-        for episode in self._episodes.values():
-            if episode.reward is None:
-                continue
-            for id in filter(self.shown.__contains__, episode.shown):
+        for task in self._review.tasks:
+            scored = [episode for episode in reversed(task) if episode.reward is not None]
+            outcomes = {id: episode.succeeded for episode in scored for id in episode.shown}
+            for id in filter(self.shown.__contains__, outcomes):
                 lesson = self._current(self.shown[id])
                 counted[id] = self._change(
-                    lesson, uses=lesson.uses + 1, successes=lesson.successes + episode.succeeded
+                    lesson, uses=lesson.uses + 1, successes=lesson.successes + outcomes[id]
                 )
         return list(counted.values())
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
 from seasoned.errors import UnreadableReplyError
@@ -25,6 +25,8 @@ _OUR_TAG = re.compile(r"<(?=\s*/?\s*record)", re.IGNORECASE)
 
 class Form(BaseModel):
     """A reply's shape. Its limits steer the decoder; a server that ignores them is forgiven."""
+
+    model_config = ConfigDict(json_schema_extra={"additionalProperties": False})
 
 
 def at_most(characters: int) -> FieldInfo:

@@ -1,12 +1,14 @@
 """The contracts that every language model and embedder keeps."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from pydantic import JsonValue
 
 from seasoned.records import Message, Record, Usage
-from seasoned.store.base import Vector
+
+if TYPE_CHECKING:
+    from seasoned.store.base import Vector
 
 
 class ToolSpec(Record):
@@ -53,7 +55,7 @@ class Embedder(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def embed(self, texts: Sequence[str]) -> Vector:
+    async def embed(self, texts: Sequence[str]) -> "Vector":
         """One row of unit length for each text. Text that is too long is cut to fit."""
 
     async def close(self) -> None: ...

@@ -58,6 +58,7 @@ class Account:
         self._ledger = ledger
         self._settings = settings
         self._opening = opening
+        self.seed = settings.seed % 2**30
         self._settled: Tally = {}
         self._pending: Tally = {}
 
@@ -131,6 +132,7 @@ class Models:
                 json_schema=shape.model_json_schema(),
                 max_tokens=max_tokens * (tried + 1),
                 temperature=max(temperature, 0.5 * tried),
+                seed=self._account.seed + tried,
             )
             try:
                 reply = await self.complete(role, request)

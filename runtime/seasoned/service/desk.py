@@ -27,6 +27,9 @@ from seasoned.taskfile.source import MAX_TASK_CHARACTERS, TOO_LARGE
 from seasoned.text import clip
 from seasoned.transfer import adopt
 
+PAGE_CHARACTERS = 4_000_000
+_SIP = 25
+
 
 @dataclass(frozen=True)
 class Health:
@@ -81,12 +84,19 @@ class Desk:
     async def results(
         self, namespace: str, after: int, limit: int, only_errors: bool = False
     ) -> wire.ResultPage:
-        found = await self.ledger.finished(namespace, after, limit, only_errors)
-        results = [
-            wire.Finished.model_validate(_fields(result) | {"cursor": cursor})
-            for cursor, result in found
-        ]
-        return wire.ResultPage(results=results, next=results[-1].cursor if results else after)
+        """A page ends early once it is large. Each read is small, since it blocks the ledger."""
+        results: list[wire.Finished] = []
+        characters = 0
+        while len(results) < limit and characters < PAGE_CHARACTERS:
+            wanted = min(limit - len(results), _SIP)
+            found = await self.ledger.finished(namespace, after, wanted, only_errors)
+            for cursor, result in found:
+                after = cursor
+                results.append(wire.Finished.model_validate(_fields(result) | {"cursor": after}))
+                characters += len(result.input) + len(result.output or "")
+            if len(found) < wanted:
+                break
+        return wire.ResultPage(results=results, next=after)
 
     async def retry(self, namespace: str, ids: Sequence[str]) -> list[str]:
         if namespace not in (await self.directory.namespaces()).served:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from seasoned.errors import OutageError
 from seasoned.ledger.base import Ledger
+from seasoned.loops.leadership import Leadership
 from seasoned.loops.view import View
 from seasoned.parammem.schedule import Schedule
 from seasoned.service.directory import Directory
@@ -77,10 +78,22 @@ class Planner:
 
     async def sweep(self) -> None:
         """Erase deleted namespaces once more, when no lease from before can still be writing."""
-        for name, deleted in (await self._directory.namespaces()).deleted.items():
-            if time.time() - deleted > self._settings.lease_seconds:
+        if not await self._to_sweep():
+            return
+
+        async def sweep() -> None:
+            for name in await self._to_sweep():
                 await erase(self._ledger, self._store, self._settings, name)
                 await self._directory.release(name)
+
+        # One cluster at a time, or the slower could erase a name that was already in use again.
+        leadership = Leadership(self._ledger, "~sweep", self._settings)
+        if (fence := await leadership.take()) is not None:
+            await leadership.during(fence, sweep())
+
+    async def _to_sweep(self) -> list[str]:
+        deleted, latest = (await self._directory.namespaces()).deleted, time.time()
+        return [name for name, at in deleted.items() if latest - at > self._settings.lease_seconds]
 
     async def _survey(self, namespace: str, seen: _Seen, now: float) -> None:
         counts = await self._ledger.counts(namespace)

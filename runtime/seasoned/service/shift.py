@@ -10,12 +10,16 @@ from typing import Any
 
 from seasoned.errors import SeasonedError
 from seasoned.experience import Experience
+from seasoned.feeder import ERRORS_IN_A_ROW
 from seasoned.lanes import Lane
 from seasoned.loops.consolidator import Consolidator
-from seasoned.loops.pacing import Pace, stop
+from seasoned.loops.pacing import Pace, race, stop
 from seasoned.loops.slots import Slots
 from seasoned.loops.worker import Worker
+from seasoned.models.base import Request
+from seasoned.models.metering import Account
 from seasoned.parts import Parts
+from seasoned.records import Message
 from seasoned.service.environments import enabled_environments
 from seasoned.settings import Settings
 
@@ -58,6 +62,9 @@ class _Loops:
         }
         return {name: cause for name, (cause, _) in self._halts.items()}
 
+    def has_halted(self, namespace: str) -> bool:
+        return namespace in self._halts
+
     async def _persist(self, namespace: str) -> None:
         while True:
             try:
@@ -76,13 +83,14 @@ class WorkShift:
         self._environments = enabled_environments(parts.settings)
         self._slots = Slots(parts.settings.concurrency)
         self._draining = False
+        self._doubting = 0
         self._loops = _Loops(self._work, _pause(parts.settings))
 
     async def follow(self, orders: Orders) -> Halts:
         # Tasks that were started now would only use up their tries.
-        self._slots.open = orders.store_is_up and not self._draining
+        self._slots.open = orders.store_is_up and not (self._draining or self._doubting)
         halts = await self._loops.keep_only(orders.active)
-        self._slots.waiting = set(orders.waiting)
+        self._slots.waiting = set(orders.waiting) - halts.keys()  # A halted loop may never ask.
         return halts
 
     async def drain(self, seconds: float) -> None:
@@ -98,7 +106,30 @@ class WorkShift:
         parts = _within(namespace, self._parts)
         await Experience(parts.store, parts.embedder, namespace, parts.settings.env).open()
         environments = {name: _moved(each, namespace) for name, each in self._environments.items()}
-        await Worker(parts, Lane(name=namespace), self._slots, environments).run()
+        if self._loops.has_halted(namespace):  # Tasks should not have to find out if it is over.
+            account = Account(parts.ledger, parts.settings, {})
+            await account.settle()
+            account.check()
+            await self._try_executor()
+        worker = Worker(parts, Lane(name=namespace), self._slots, environments)
+        await race(worker.run(), self._watch(worker))
+
+    async def _watch(self, worker: Worker) -> None:
+        """Halts the loop before a model's outage turns the whole queue into errors."""
+        while True:
+            await asyncio.sleep(Pace.SELDOM)
+            if worker.failures_in_a_row >= ERRORS_IN_A_ROW:
+                self._doubting += 1
+                self._slots.open = False
+                try:
+                    await self._try_executor()
+                finally:
+                    self._doubting -= 1
+                worker.failures_in_a_row = 0
+
+    async def _try_executor(self) -> None:
+        greeting = Message(role="user", content="Hello.")
+        await self._parts.models["executor"].complete(Request(messages=(greeting,), max_tokens=16))
 
 
 class LearningShift:

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from seasoned.records import Status
+from seasoned.taskfile.json_rows import WrittenFloat
 from seasoned.taskfile.source import MAX_ID_CHARACTERS
 
 NAMESPACE_HEADER = "X-Seasoned-Namespace"
@@ -24,8 +25,16 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _as_written(value: object) -> object:
+    return value.written if isinstance(value, WrittenFloat) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_written)]
 TaskId = Annotated[
-    str, Field(min_length=1, max_length=MAX_ID_CHARACTERS), AfterValidator(_printable)
+    str,
+    Field(min_length=1, max_length=MAX_ID_CHARACTERS),
+    AfterValidator(_printable),
+    BeforeValidator(_as_written),
 ]
 
 
@@ -35,10 +44,10 @@ class Body(BaseModel):
 
 class NewTask(Body):
     id: TaskId | None = Field(default=None, description="A known id is not run again.")
-    input: Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
-    expected: str | None = Field(default=None, description="The answer to score against.")
+    input: Annotated[Text, AfterValidator(_not_blank)]
+    expected: Text | None = Field(default=None, description="The answer to score against.")
     env: str | None = Field(default=None, description="One that the operator has enabled.")
-    metadata: dict[str, str] = {}
+    metadata: dict[str, Text] = {}
     data: dict[str, JsonValue] = Field(default={}, description="The environment's own columns.")
 
 

@@ -89,7 +89,7 @@ class _Cursor:
             self._window = self._text[self._position : self._position + 2 * MAX_TASK_CHARACTERS]
             self._window_start, start = self._position, 0
         try:
-            row, end = _DECODER.raw_decode(self._window, start)
+            row, end = DECODER.raw_decode(self._window, start)
             if end - start > MAX_TASK_CHARACTERS:
                 raise LineError(self.line, TOO_LARGE)
             check_value(row, depth=1)
@@ -157,6 +157,6 @@ def _constant(name: str) -> str | None:
     return None if name == "NaN" else name
 
 
-_DECODER = json.JSONDecoder(
+DECODER = json.JSONDecoder(
     object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant
 )

@@ -23,11 +23,11 @@ local SECOND = 1e6
 local clock = redis.call('TIME')
 local now = clock[1] * SECOND + clock[2]
 
--- `serial` is the source of places, tokens and fences. It keeps up with the clock, so a place tells
+-- `serial` is the source of places, tokens, cursors and fences. It keeps up with the clock, so a place tells
 -- its task's age, and a lane that is dropped and made again repeats none of them.
 local stored_state = redis.call('GET', state_key)
 local state = stored_state and cmsgpack.unpack(stored_state)
-  or { serial = now, cursor = 0, head = 0, counts = {} }
+  or { serial = now, head = 0, counts = {} }
 
 -- A call that changes nothing writes nothing, so polling an idle lane never syncs the disk.
 local changed = false

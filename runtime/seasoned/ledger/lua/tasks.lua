@@ -47,11 +47,11 @@ local function finish(id, row, status, cause, result)
   row.token, row.error = nil, cause
   save(id, row, status)
   for _, set in ipairs({ open, ready, timed }) do write('ZREM', set, id) end
-  state.cursor = state.cursor + 1
-  write('ZADD', ended, state.cursor, id)
+  local cursor = next_serial()
+  write('ZADD', ended, cursor, id)
   if result then write('HSET', results, id, result) end
   if status == 'error' then
-    write('ZADD', errored, state.cursor, id)
+    write('ZADD', errored, cursor, id)
   elseif result then
     write('HDEL', bodies, id)
   end
