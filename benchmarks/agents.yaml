@@ -12,5 +12,8 @@ compare:
     paramagent: {agent: paramagent, agent_options: {reflection_tokens: 64}}
     paramagent-plus: {agent: paramagent-plus, agent_options: {reflection_tokens: 64}}
 training:
-  every: 0
+  every: 12
   hint_tokens: 48
+  epochs: 2
+  learning_rate: 0.001
+  diversity_tasks: 1

@@ -1,5 +1,4 @@
 # Every memory method, sized for two cores. docs/results.md has the commands.
-concurrency: 8
 max_lag: 0
 max_reply_tokens: 96
 compare:

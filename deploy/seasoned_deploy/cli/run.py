@@ -57,7 +57,9 @@ def read_workload(source: str, settings: Settings) -> "Workload":
 
     with redirect_stdout(sys.stderr):  # The user's own classes may print.
         plugins.make_agent(settings)
-        plugins.make_memory(settings)
+        # A built-in method with no options cannot fail, and importing it would slow --dry-run.
+        if settings.memory not in plugins.MEMORIES or settings.memory_options:
+            plugins.make_memory(settings)
         return load_workload(source, settings)
 
 

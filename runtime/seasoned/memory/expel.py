@@ -1,11 +1,11 @@
 """An ExpeL-style insight list: short, voted on after every task, and shown whole beside cases."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from seasoned.experience import Experience
 from seasoned.loops.pacing import together
@@ -22,7 +22,7 @@ _VOTES_PER_TASK = 2
 
 
 class Votes(Record):
-    by_env: dict[str, dict[str, int]] = Field(default_factory=dict)
+    votes: dict[str, int] = Field(default_factory=dict)
     """Each insight's id and its votes, oldest first."""
 
 
@@ -42,7 +42,7 @@ class Expel(Memory):
         return self.Options.model_validate(self.settings.memory_options)
 
     async def read(self, lookup: Lookup) -> Recall:
-        votes = self._votes(lookup.state)
+        votes = Votes.model_validate(lookup.state).votes
         insights = await _active(lookup.experience, sorted(votes, key=lambda id: -votes[id]))
         # They were not searched for, so they have no similarity.
         shown = tuple(Shown(id=insight.id, similarity=0.0) for insight in insights)
@@ -50,7 +50,7 @@ class Expel(Memory):
         return reuse.joined(cases, Recall(items=tuple(insights), shown=shown))
 
     async def consolidate(self, review: Review) -> Revision:
-        before = self._votes(review.state)
+        before = Votes.model_validate(review.state).votes
         insights = await _active(review.experience, list(before))
         votes = Counter({insight.id: before[insight.id] for insight in insights})
         pool = await Pool.open(review, self.options)
@@ -72,12 +72,8 @@ class Expel(Memory):
         for insight in (*insights, *pool.changes):
             if insight.id in votes and insight.id not in kept:
                 pool.retire(insight)
-        after = {self.settings.env: {id: count for id, count in votes.items() if id in kept}}
-        by_env = Votes.model_validate(review.state).by_env | after
-        return Revision(pool.changes, Votes(by_env=by_env).model_dump())
-
-    def _votes(self, state: Mapping[str, JsonValue]) -> dict[str, int]:
-        return Votes.model_validate(state).by_env.get(self.settings.env, {})
+        after = Votes(votes={id: count for id, count in votes.items() if id in kept})
+        return Revision(pool.changes, after.model_dump())
 
 
 async def _active(experience: Experience, ids: Sequence[str]) -> list[Lesson]:
