@@ -5,7 +5,7 @@ EVERYTHING := .[dev,math,s3,scienceworld]
 # Only its simulators and data are used, so its own pins stay out.
 BFCL := --no-deps bfcl-eval==2026.3.23
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test simulations lint lock
 
 install: $(VENV)/installed
 
@@ -14,6 +14,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest $(ARGS)
+
+simulations: $(VENV)/installed-dev
+	SEASONED_TEST_FULL=1 $(BIN)/pytest tests/simulations --capture=no --timeout=0 $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -87,6 +87,12 @@ tests:
       - {series: 'seasoned_unreadable_replies_total{job="seasoned", memory_namespace="a", role="summarizer"}', values: 0+1x200}
       - {series: 'seasoned_model_calls_total{job="seasoned", memory_namespace="a", role="executor"}', values: 0+10x200}
       - {series: 'seasoned_unreadable_replies_total{job="seasoned", memory_namespace="a", role="executor"}', values: 0+1x200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="a", span="all", value="high"}', values: 0.3x200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="a", span="previous_epoch", value="high"}', values: NaNx200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="a", span="current_epoch", value="high"}', values: -0.1x200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="unsure", span="all", value="high"}', values: 0.1x200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="unsure", span="all", value="estimate"}', values: -0.2x200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="new", span="all", value="high"}', values: NaNx200}
       - {series: 'seasoned_training_failed{job="seasoned", memory_namespace="a"}', values: 0x190 1x10}
       - {series: 'seasoned_training_failed{job="seasoned", memory_namespace="b"}', values: 1x190 0x10}
     alert_rule_test:
@@ -110,3 +116,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, memory_namespace: a}
             exp_annotations: {summary: The latest training job of a failed.}
+      - eval_time: 200m
+        alertname: SeasonedMemoryHurts
+        exp_alerts:
+          - exp_labels: {severity: warning, memory_namespace: a}
+            exp_annotations: {summary: Tasks of a do worse with memory than without.}

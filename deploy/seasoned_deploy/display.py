@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from seasoned.lift.figures import Lift
 from seasoned.models.metering import total
 from seasoned.records import Result
 from seasoned.report import wording
@@ -43,6 +44,7 @@ class _Phase:
     first_batch: tuple[float, int] | None = None
     """Speed is measured from here, as it may hold start-up time or an earlier run's results."""
     per_second: float | None = None
+    lift: Lift | None = None
 
     def add(self, results: Sequence[Result], now: float) -> None:
         firsts = first_attempts(results, self.threshold)
@@ -61,6 +63,8 @@ class _Phase:
             parts.append(f"success {self.successes / self.scored:.0%}")
         if self.scored > RECENT_TASKS:
             parts.append(f"last {RECENT_TASKS}: {sum(self.recent) / RECENT_TASKS:.0%}")
+        if self.lift:
+            parts.append(f"lift {wording.live_lift(self.lift)}")
         parts.append(counted(self.errors, "error"))
         if self.per_second:
             parts.append(f"{wording.number(60 * self.per_second)} tasks/min")
@@ -124,6 +128,10 @@ class ProgressDisplay:
         elif self._phase.done >= self._phase.total or now - self._printed_at >= LINE_SECONDS:
             self._print_line(self._phase)
 
+    def measure(self, lift: Lift) -> None:
+        if self._phase:
+            self._phase.lift = lift
+
     def say(self, text: str) -> None:
         self._console.print(Text(plain(text)), soft_wrap=True)
 
@@ -156,6 +164,8 @@ def summary_text(summary: Summary) -> str:
             rows += [
                 (label, f"{wording.rate_with_interval(rate)} {arm}, {counted(errors, 'error')}")
             ]
+    if lift := summary.lift:
+        rows += [("Live lift", wording.live_lift(lift)), ("", wording.arms(lift))]
     rows += [("Memory", _memory(summary)), ("Used", _used(summary))]
     if summary.report:
         rows += [("Report", plain(summary.report))]

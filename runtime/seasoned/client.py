@@ -13,10 +13,22 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from seasoned.errors import SeasonedError
+from seasoned.provenance.figures import DEFAULT_DEPTH, Provenance, Reach
 from seasoned.service import wire
 from seasoned.service.wire import Finished, Key, NewKey, NewTask, Stats, TaskState
 
-__all__ = ["Client", "Finished", "Key", "NewKey", "NewTask", "ServiceError", "Stats", "TaskState"]
+__all__ = [
+    "Client",
+    "Finished",
+    "Key",
+    "NewKey",
+    "NewTask",
+    "Provenance",
+    "Reach",
+    "ServiceError",
+    "Stats",
+    "TaskState",
+]
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -88,8 +100,7 @@ class Client:
         return ids
 
     def task(self, id: str) -> TaskState:
-        path = quote(id, safe="").replace(".", "%2E")  # A URL would resolve an id of "..".
-        return self._call(TaskState, "GET", f"tasks/{path}")
+        return self._call(TaskState, "GET", f"tasks/{_segment(id)}")
 
     def wait(self, ids: Iterable[str]) -> Iterator[TaskState]:
         """Each of the tasks in turn, once it has finished."""
@@ -135,13 +146,31 @@ class Client:
     def stats(self) -> Stats:
         return self._call(Stats, "GET", "stats")
 
+    def show(self, id: str) -> Provenance:
+        """A case, lesson or episode, with where it came from and what it influenced."""
+        return self._call(Provenance, "GET", f"memory/{_segment(id)}")
+
+    def forget(self, id: str, *, dry_run: bool = False) -> Reach:
+        return self._call(Reach, "DELETE", f"memory/{_segment(id)}", params={"dry_run": dry_run})
+
+    def rollback(self, id: str, *, confirm: bool = False, depth: int = DEFAULT_DEPTH) -> Reach:
+        """Without `confirm`, only a preview."""
+        body = {"confirm": confirm, "depth": depth}
+        return self._call(Reach, "POST", f"memory/{_segment(id)}/rollback", json=body)
+
+    def undo_rollback(self, id: str) -> Reach:
+        return self._call(Reach, "DELETE", f"memory/{_segment(id)}/rollback")
+
     # These need the admin key.
+
+    def approve(self, id: str) -> Reach:
+        return self._call(Reach, "POST", f"memory/{_segment(id)}/approve")
 
     def namespaces(self) -> list[str]:
         return self._call(wire.Namespaces, "GET", "namespaces").namespaces
 
     def delete_namespace(self, name: str) -> None:
-        self._exchange("DELETE", f"namespaces/{quote(name, safe='')}")
+        self._exchange("DELETE", f"namespaces/{_segment(name)}")
 
     def make_key(self) -> NewKey:
         """A key that opens only this client's namespace."""
@@ -151,7 +180,7 @@ class Client:
         return self._call(wire.Keys, "GET", "keys").keys
 
     def revoke_key(self, id: str) -> None:
-        self._exchange("DELETE", f"keys/{quote(id, safe='')}")
+        self._exchange("DELETE", f"keys/{_segment(id)}")
 
     def _send(self, path: str, field: str, items: Sequence[object]) -> list[str]:
         try:
@@ -218,6 +247,10 @@ class _Outage:
             if not (answered and error.status in _OUTAGES and lasted < self._patience):
                 raise error
         time.sleep(error.retry_after)
+
+
+def _segment(id: str) -> str:
+    return quote(id, safe="").replace(".", "%2E")  # A URL would resolve an id of "..".
 
 
 def _batches(items: Iterable[T]) -> Iterator[list[T]]:

@@ -12,6 +12,14 @@ class InputError(SeasonedError):
     """A file, setting or request is wrong. Trying again will not help."""
 
 
+class NotFoundError(InputError):
+    """It names something that does not exist."""
+
+
+class ConflictError(InputError):
+    """The request is sound, but not in the present state."""
+
+
 class OutageError(SeasonedError):
     """A model server, store or scorer failed. The task is retried, and nothing is learned."""
 

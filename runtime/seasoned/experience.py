@@ -1,23 +1,21 @@
 """One namespace's episodes, cases and lessons, as typed records over the store."""
 
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Generic, Literal, Self, TypeVar
 
-from pydantic import TypeAdapter
-
+from seasoned.entries import DORMANT, index_text, item_entry, item_of, question_label, read_entry
 from seasoned.errors import InputError
 from seasoned.models.base import Embedder
-from seasoned.records import FORMAT_VERSION, Case, Episode, Item, Lesson, Outcome, Shown, digest
+from seasoned.records import FORMAT_VERSION, Case, Episode, Lesson, Outcome, Shown, digest
 from seasoned.store.base import Entry, Hit, Query, Stamp, Store, Vector
 
 Kind = Literal["episode", "case", "lesson"]
 Scope = Literal["task", "step"]
 RecordT = TypeVar("RecordT", covariant=True)
 
-_ITEM: TypeAdapter[Case | Lesson] = TypeAdapter(Item)
 _CACHED_VECTORS = 2048
 _PAGE = 128
 
@@ -50,6 +48,18 @@ class Turnover:
     touched: bool = False
     admitted: Counter[str] = field(default_factory=Counter)
     pruned: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, before: Mapping[str, Entry], written: Iterable[Entry]) -> Self:
+        turnover = cls(touched=True)
+        for entry in written:
+            old = before.get(entry.id)
+            was_active = old is not None and "active" in old.labels
+            applied = old is None or old.position < entry.position
+            if applied and was_active != ("active" in entry.labels):
+                kind = "case" if "case" in entry.labels else "lesson"
+                (turnover.pruned if was_active else turnover.admitted)[kind] += 1
+        return turnover
 
 
 class Experience:
@@ -104,29 +114,41 @@ class Experience:
         scope: Scope = "task",
         succeeded: bool | None = None,
         recent_after: int = 0,
+        recent_cases: int = 0,
     ) -> Neighbourhood:
         """The nearest records of each kind, nearest first, in one trip to the store.
 
         `succeeded` narrows the outcomes. With `recent_after`, the nearest outcomes born after that
-        position are added, so that a crowd of old ones cannot hide what has changed.
+        position are added, so that a crowd of old ones cannot hide what has changed. So are
+        `recent_cases` cases.
         """
         [vector] = await self.embed([text])
         env = f"env:{self.env}"
         logged: tuple[str, ...] = ("outcome", env, f"scope:{scope}")
         if succeeded is not None:
             logged += ("succeeded" if succeeded else "failed",)
+        solved = ("case", "active", env, f"scope:{scope}")
         wanted = [
-            Query(vector, ("case", "active", env, f"scope:{scope}"), cases),
             Query(vector, ("lesson", "active", env), lessons),
+            Query(vector, solved, cases),
+            Query(vector, solved, recent_cases if recent_after > 0 else 0, recent_after),
             Query(vector, logged, outcomes),
             Query(vector, logged, outcomes if recent_after > 0 else 0, recent_after),
         ]
         found = iter(await self.store.search(self.namespace, [q for q in wanted if q.limit]))
-        case_hits, lesson_hits, old, recent = (next(found) if q.limit else [] for q in wanted)
-        outcome_hits = {hit.entry.id: hit for hit in old + recent}.values()
+        hits = [next(found) if query.limit else [] for query in wanted]
         return Neighbourhood(
-            _parse(case_hits, Case), _parse(lesson_hits, Lesson), _parse(outcome_hits, Outcome)
+            lessons=_parse(hits[0], Lesson),
+            cases=_parse(hits[1] + hits[2], Case),
+            outcomes=_parse(hits[3] + hits[4], Outcome),
         )
+
+    async def dormant(self, texts: Sequence[str], limit: int) -> list[Lesson]:
+        """For each text, the nearest lessons that await approval, or were set aside as bad."""
+        labels = (DORMANT, f"env:{self.env}")
+        queries = [Query(vector, labels, limit) for vector in await self.embed(texts)]
+        found = await self.store.search(self.namespace, queries)
+        return [near.record for near in _parse([hit for hits in found for hit in hits], Lesson)]
 
     async def episodes(self, ids: Sequence[str]) -> dict[str, Episode]:
         entries = await self.store.get(self.namespace, ids, whole=True)
@@ -139,15 +161,17 @@ class Experience:
     async def items(self, ids: Sequence[str]) -> dict[str, Case | Lesson]:
         entries = await self.store.get(self.namespace, ids)
         return {
-            id: _ITEM.validate_json(entry.summary)
-            for id, entry in entries.items()
-            if "outcome" not in entry.labels
+            id: item_of(entry) for id, entry in entries.items() if "outcome" not in entry.labels
         }
 
-    async def newest(self, kind: Kind, limit: int) -> list[Episode | Case | Lesson]:
-        entries = await self.store.by_age(self.namespace, _current(kind), limit, newest=True)
+    async def newest(
+        self, kind: Kind, limit: int, state: str | None = None
+    ) -> list[Episode | Case | Lesson]:
+        """Without a `state`, any episode, but only active cases and lessons."""
+        labels = (kind, state) if state else _current(kind)
+        entries = await self.store.by_age(self.namespace, labels, limit, newest=True)
         if kind != "episode":
-            return [_ITEM.validate_json(entry.summary) for entry in entries]
+            return [item_of(entry) for entry in entries]
         episodes = await self.episodes([entry.id for entry in entries])
         return [episodes[entry.id] for entry in entries if entry.id in episodes]
 
@@ -171,7 +195,11 @@ class Experience:
             for index in range(len(episode.reads))
         ]
         vectors = await self.embed([episode.reads[index].state for _, episode, index in reads])
-        entries = [_log_entry(*read, vector) for read, vector in zip(reads, vectors, strict=True)]
+        # They are as yet unchanged, so that even the event which logs them may withdraw them.
+        entries = [
+            read_entry(episode, index, born, position=0, vector=vector)
+            for (born, episode, index), vector in zip(reads, vectors, strict=True)
+        ]
         if entries:
             await self.store.insert(self.namespace, entries)
 
@@ -196,26 +224,13 @@ class Experience:
         stored = await self.store.get(self.namespace, [item.id for _, item in changes])
         vectors = await self.embed([index_text(item) for _, item in changes])
         entries = [
-            Entry(
-                id=item.id,
-                labels=_item_labels(item),
-                born=stored[item.id].born if item.id in stored else position,
-                position=position,
-                summary=item.model_dump_json(),
-                vector=vector,
+            item_entry(
+                item, stored[item.id].born if item.id in stored else position, position, vector
             )
             for (position, item), vector in zip(changes, vectors, strict=True)
         ]
         await self.store.apply(self.namespace, entries)
-        turnover = Turnover(touched=True)
-        for position, item in changes:
-            before = stored.get(item.id)
-            was_active = before is not None and "active" in before.labels
-            if (not before or before.position < position) and was_active != (
-                item.state == "active"
-            ):
-                (turnover.pruned if was_active else turnover.admitted)[item.kind] += 1
-        return turnover
+        return Turnover.of(stored, entries)
 
 
 async def count_stored(store: Store, namespace: str, kind: Kind) -> int:
@@ -234,69 +249,14 @@ def check_format(stamp: Stamp, namespace: str) -> None:
         )
 
 
-def index_text(item: Case | Lesson) -> str:
-    """The text whose embedding finds the item. An evicted item has only its id left."""
-    return (item.input if isinstance(item, Case) else item.key) or item.id
-
-
-def indexed_text(entry: Entry) -> str:
-    """The same, for an entry of any kind that was read whole."""
-    if "episode" in entry.labels:
-        return Episode.model_validate_json(entry.detail).reads[0].state
-    if "outcome" in entry.labels:
-        return entry.detail
-    return index_text(_ITEM.validate_json(entry.summary))
-
-
-def question_label(case: Case) -> str:
-    """Shared by the cases that answer the very same question."""
-    return f"question:{digest(case.env, case.scope, case.input, case.prompt, dict(case.metadata))}"
-
-
 def _current(kind: Kind) -> tuple[str, ...]:
     return (kind,) if kind == "episode" else (kind, "active")
 
 
 def _parse(hits: Iterable[Hit], shape: type[RecordT]) -> list[Near[RecordT]]:
     parse = shape.model_validate_json  # type: ignore[attr-defined]
+    distinct = {hit.entry.id: hit for hit in hits}.values()
     return [
         Near(hit.entry.id, parse(hit.entry.summary), hit.similarity, hit.entry.born)
-        for hit in sorted(hits, key=lambda hit: (-hit.similarity, -hit.entry.born))
+        for hit in sorted(distinct, key=lambda hit: (-hit.similarity, -hit.entry.born))
     ]
-
-
-def _item_labels(item: Case | Lesson) -> tuple[str, ...]:
-    labels = [item.kind, item.state, f"env:{item.env}", *(f"parent:{id}" for id in item.parents)]
-    if item.state != "active":
-        labels.append("inactive")
-    if isinstance(item, Case):
-        labels += [f"scope:{item.scope}", question_label(item)]
-    return tuple(labels)
-
-
-def _log_entry(position: int, episode: Episode, index: int, vector: Vector) -> Entry:
-    """An episode's first read is stored with the episode, and each later one beside it."""
-    read, first, last = episode.reads[index], index == 0, index == len(episode.reads) - 1
-    outcome = Outcome(
-        episode_id=episode.id,
-        shown=tuple(item.id for item in read.shown),
-        mode=read.mode,
-        calls=read.calls,
-        reward=episode.reward,
-        next_value=None if last else episode.reads[index + 1].value,
-    )
-    labels = ["outcome", f"env:{episode.env}"]
-    if first:
-        labels += ["episode", *(f"shown:{id}" for id in episode.shown)]
-    if episode.reward is not None:
-        labels += ["scope:task" if first else "scope:step"]
-        labels += ["succeeded" if episode.succeeded else "failed"]
-    return Entry(
-        id=episode.id if first else f"{episode.id}.{index}",
-        labels=tuple(labels),
-        born=position,
-        position=position,
-        summary=outcome.model_dump_json(),
-        detail=episode.model_dump_json() if first else read.state,
-        vector=vector,
-    )

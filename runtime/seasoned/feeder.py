@@ -10,6 +10,8 @@ from typing import Protocol
 from seasoned.errors import HaltError, QueueFullError, StalledError
 from seasoned.lanes import Lane
 from seasoned.ledger.base import Ledger
+from seasoned.lift.figures import Lift
+from seasoned.lift.log import live_lift
 from seasoned.loops.pacing import Pace, outlast
 from seasoned.loops.view import View
 from seasoned.records import Result, Task
@@ -26,6 +28,8 @@ class Observer(Protocol):
     def begin(self, label: str, total: int, threshold: float) -> None: ...
 
     def advance(self, results: Sequence[Result]) -> None: ...
+
+    def measure(self, lift: Lift) -> None: ...
 
     def say(self, text: str) -> None: ...
 
@@ -84,6 +88,8 @@ class Feeder:
         finished = [result for result in results.values() if result.status not in _UNFINISHED]
         if not finished:
             return False
+        if not self._lane.frozen and (lift := await live_lift(self._ledger, self._lane.name)):
+            self._observer.measure(lift)
         self._observer.advance(finished)
         for result in finished:
             del self._open[result.id]

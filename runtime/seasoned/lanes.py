@@ -10,6 +10,7 @@ from seasoned.settings import Settings
 
 MANIFEST = "last-run"
 ADMISSION = "admission"
+LIFT = "lift"
 METHOD = "method"
 SERVING = "serving"
 VERSIONS = "adapters"
@@ -33,6 +34,8 @@ class Admission(Record):
     """Rises whenever what can be retrieved changes."""
     eviction_hand: str | None = None
     totals: Totals = Totals()
+    forecast: tuple[float, float] = (0.5, 0.5)
+    """Of the lift's log, which is too large for workers to poll."""
 
 
 class MethodProgress(Record):
@@ -77,7 +80,10 @@ class Manifest(Record):
     """True if Seasoned made the tasks up, as the demo does."""
     task_ids: tuple[str, ...]
     inputs: tuple[str, ...] = ()
-    """The files that the run read, which `--out` must not overwrite."""
+    """The files that the run read, which `--out` must not overwrite.
+
+    Each is also given from the home, for a folder that holds both and has been moved.
+    """
     profile: dict[str, str]
     success_threshold: float
     prices: dict[Role, tuple[float, float]] = {}

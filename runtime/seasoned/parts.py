@@ -1,5 +1,6 @@
 """The live objects that a loop works with. Each process builds its own from the settings."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -21,3 +22,5 @@ class Parts:
     opening_usage: Mapping[Role, Usage] = field(default_factory=dict)
     """What the namespace had used when this run began. The spend cap counts from here."""
     trainer: Trainer | None = None
+    history_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Training and rollbacks both rewrite the list of adapters."""

@@ -31,12 +31,14 @@ AGENTS = {
     "paramagent-plus": "seasoned.agents.reflective:ParamAgentPlus",
 }
 MEMORIES = {
+    "auto": "seasoned.memory.auto:Auto",
     "none": "seasoned.memory.baselines:NoMemory",
     "nearest": "seasoned.memory.baselines:Nearest",
     "cases": "seasoned.memory.baselines:Cases",
     "srdp": "seasoned.memory.srdp:Srdp",
     "reme": "seasoned.memory.reme:Reme",
     "reme-fixed": "seasoned.memory.reme:RemeFixed",
+    "gated": "seasoned.memory.gated:Gated",
     "anti-persistence": "seasoned.memory.anti_persistence:AntiPersistence",
     "abstraction": "seasoned.memory.abstraction:Abstraction",
     "joint": "seasoned.memory.abstraction:Joint",
@@ -49,6 +51,11 @@ def environment_class(settings: Settings) -> type[Environment]:
         "env", settings.env, ENVIRONMENTS, Environment, settings.env_options
     )
     return found
+
+
+def reuses_answers(settings: Settings) -> bool:
+    """By the environment's name alone, as the consolidator may not have its options."""
+    return bool(pkgutil.resolve_name(ENVIRONMENTS.get(settings.env, settings.env)).reusable)
 
 
 def make_agent(settings: Settings) -> Agent:

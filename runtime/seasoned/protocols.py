@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from pydantic import JsonValue
 
-from seasoned.records import Case, Episode, Item, Lesson, Message, Note, Shown, Task
+from seasoned.records import Case, Draw, Episode, Item, Lesson, Message, Note, Shown, Task
 
 if TYPE_CHECKING:
     from seasoned.experience import Experience
@@ -54,6 +54,8 @@ class Environment(Protocol):
     """False if running a task twice would do harm. It then ends in `error` instead."""
     reads_expected: ClassVar[bool] = False
     """True if it scores by `task.expected`. A file that seems to misname it is then refused."""
+    reusable: ClassVar[bool] = False
+    """True if one task's answer may answer another as it stands, as a label may."""
 
     task: Task
     settings: Settings
@@ -113,6 +115,8 @@ class Recall:
     """Give this answer, and call no model."""
     mode: str = ""
     value: float | None = None
+    draws: tuple[Draw, ...] = ()
+    """For each lesson that was shown or withheld by chance."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,10 @@ Role = Literal["executor", "summarizer", "parammem"]
 Status = Literal["queued", "running", "succeeded", "failed", "unscored", "error", "cancelled"]
 Stage = Literal["read", "act", "score"]
 Stop = Literal["answered", "reused", "empty", "steps", "tokens", "time", "context"]
-ItemState = Literal["active", "superseded", "evicted", "retired"]
+ItemState = Literal[
+    "active", "pending", "superseded", "evicted", "retired", "quarantined", "forgotten"
+]
+Standing = Literal["probation", "proven", "harmful", "expired"]
 
 
 def digest(*parts: JsonValue) -> str:
@@ -89,6 +92,26 @@ class Note(Record):
     text: str
 
 
+class Draw(Record):
+    """The coin that decided whether a retrieved lesson was shown or withheld."""
+
+    id: str
+    shown: bool
+    probability: float
+    """Of its being shown."""
+
+
+class Assignment(Record):
+    """The coin that decided whether a task got any memory."""
+
+    held_out: bool
+    holdout: float
+    """The chance of getting none."""
+    seed: int
+    forecast: tuple[float, float]
+    """The reward expected before the coin fell, with memory and without."""
+
+
 class Read(Record):
     """One look at memory: before the first step, or before every step."""
 
@@ -98,6 +121,7 @@ class Read(Record):
     version: int
     shown: tuple[Shown, ...] = ()
     notes: tuple[Note, ...] = ()
+    draws: tuple[Draw, ...] = ()
     mode: str = ""
     """Which way the method chose to use experience, where it has several."""
     value: float | None = None
@@ -131,6 +155,10 @@ class Episode(Record):
     feedback: str = ""
     correction: str | None = None
     usage: dict[Role, Usage] = {}
+    assignment: Assignment | None = None
+    state: Literal["logged", "quarantined", "forgotten"] = "logged"
+    withdrawn_by: tuple[str, ...] = ()
+    """The ids whose rollback or forgetting reached it."""
 
     @property
     def shown(self) -> tuple[str, ...]:
@@ -164,7 +192,35 @@ class Case(Record):
     env: str
     metadata: dict[str, str] = {}
     parents: tuple[str, ...]
+    corrects: str | None = None
+    """The digest of the wrong answer that the correction replaced."""
     state: ItemState = "active"
+    withdrawn_by: tuple[str, ...] = ()
+    resumes_as: ItemState | None = None
+    """Its state once it is out of quarantine."""
+
+
+class Trials(Record):
+    """What came of showing and withholding at random. `memory/evidence.py` keeps it."""
+
+    standing: Standing = "probation"
+    shown: int = 0
+    shown_reward: float = 0.0
+    withheld: int = 0
+    withheld_reward: float = 0.0
+    baseline: float = 0.5
+    """The recent mean reward of both."""
+    benefit: tuple[float, ...] = ()
+    harm: tuple[float, ...] = ()
+    """These two are the wealth of bets on each claim, one for each stake."""
+    rank: int | None = None
+    """Its place among the lessons tested, which sets how much proof it needs."""
+    since: int = 0
+    """How many tasks its method had reviewed when probation began."""
+
+    @property
+    def count(self) -> int:
+        return self.shown + self.withheld
 
 
 class Lesson(Record):
@@ -185,7 +241,10 @@ class Lesson(Record):
     parents: tuple[str, ...]
     uses: int = 0
     successes: int = 0
+    trials: Trials | None = None
     state: ItemState = "active"
+    withdrawn_by: tuple[str, ...] = ()
+    resumes_as: ItemState | None = None
 
 
 Item = Annotated[Case | Lesson, Field(discriminator="kind")]
@@ -226,4 +285,13 @@ class Revised(Record):
     items: tuple[Item, ...]
 
 
-Event = Annotated[Committed | Revised, Field(discriminator="event")]
+class Ordered(Record):
+    """Journal event: an operator's order. What it reaches is worked out when it is applied."""
+
+    event: Literal["ordered"] = "ordered"
+    action: Literal["forget", "rollback", "undo", "approve"]
+    id: str
+    depth: int = 0
+
+
+Event = Annotated[Committed | Revised | Ordered, Field(discriminator="event")]

@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
+from seasoned.entries import indexed_text
 from seasoned.errors import InputError
-from seasoned.experience import check_format, indexed_text, stamp_of
+from seasoned.experience import check_format, stamp_of
 from seasoned.models.base import Embedder
 from seasoned.store.base import Entry, Store
 from seasoned.store.points import no_such_space

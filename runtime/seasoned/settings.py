@@ -131,10 +131,13 @@ class Settings(Record):
     labels: tuple[str, ...] = ()
     agent: str = "react"
     agent_options: dict[str, JsonValue] = {}
-    memory: str = "srdp"
+    memory: str = "auto"
     memory_options: dict[str, JsonValue] = {}
     feedback: Literal["correction", "outcome"] = "correction"
     read: Literal["task", "step"] = "task"
+    holdout: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """The share of tasks that get no memory, against which the live lift is measured."""
+    approve_lessons: bool = False
     success_threshold: Share = 1.0
     training: Training = Training()
 

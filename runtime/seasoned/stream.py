@@ -1,5 +1,6 @@
 """One run: feed a stream of tasks to the workers, then evaluate what was learned."""
 
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +29,7 @@ _INCIDENTAL = {
     *("home", "redis_url", "qdrant_url", "ray_address", "limit", "eval", "input_price"),
     *("output_price", "request_timeout", "request_retries", "max_spend", "max_total_tokens"),
     *("concurrency", "workers", "lease_seconds", "retry_seconds", "max_lag", "ledger"),
-    *("adapter_url", "url", "service"),
+    *("adapter_url", "url", "service", "holdout", "approve_lessons"),
 }
 _OF_MEMORY = {"memory", "memory_options", "feedback", "read", "max_cases", "max_episodes"}
 
@@ -173,6 +174,7 @@ class Stream:
         evaluation = resumed.evaluation if resumed and not workload.eval_tasks else None
         paths = (None if source == "-" else Path(source), settings.eval, settings.db)
         inputs = {str(path.absolute()) for path in paths if path}
+        inputs |= {os.path.relpath(path, settings.home) for path in inputs}
         endpoints = {role: settings.endpoint(role) for role in _ROLES}
         return Manifest(
             file=source,

@@ -34,7 +34,7 @@ async def adopt(ledger: Ledger, store: Store, settings: Settings) -> None:
         return
     position = 0
     async for entries in pages(store, namespace, whole=False):
-        position = max(position, *(entry.position for entry in entries))
+        position = max(position, *(max(entry.born, entry.position) for entry in entries))
     if not position:
         return
     view = await View.read(ledger, namespace)
@@ -62,7 +62,7 @@ async def copy(source: Site, target: Site, settings: Settings) -> int:
         )
     history = await History.read(source.ledger, namespace)
     for version in history.versions:
-        if version.state != "rejected":
+        if version.has_files:
             if not (source.shelf and target.shelf):
                 raise InputError(f"Namespace {namespace!r} has adapters: give --to-adapter-url.")
             files = await asyncio.to_thread(source.shelf.get, version.name)

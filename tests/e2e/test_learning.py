@@ -40,16 +40,8 @@ def learned(tmp_path_factory):
     env = {"PYTHONPATH": str(hooks), "SEASONED_TEST_HOSTS": str(hooks / "hosts")}
     write_quiz(folder / "tasks.jsonl", 60)
     write_quiz(folder / "heldout.jsonl", 20, first=100)
-    flags = (
-        "--eval",
-        "heldout.jsonl",
-        "--concurrency",
-        4,
-        "--set",
-        "max_lag=2",
-        "--out",
-        "out.jsonl",
-    )
+    flags = "--eval", "heldout.jsonl", "--concurrency", 4, "--out", "out.jsonl"
+    env["SEASONED_MAX_LAG"] = "2"
     peers, titles, temps = set(), set(), set()
 
     def observe():
@@ -89,12 +81,17 @@ def folder(learned, tmp_path):
 
 def test_memory_helps_on_held_out_tasks(learned):
     summary = learned.command.json
-    assert (summary["tasks"], summary["errors"], summary["llm_calls"]) == (60, 0, 60)
-    assert 40 <= summary["succeeded"] == 60 - summary["failed"] <= 56
+    assert (summary["tasks"], summary["errors"]) == (60, 0)
+    assert summary["usage"]["executor"]["calls"] == 60 + 2 * 20
+    assert 30 <= summary["succeeded"] == 60 - summary["failed"] <= 56
     assert summary["memory"]["episodes"] == summary["memory"]["cases"] == 60
     assert summary["eval"]["success_rate"] >= 0.9
     assert summary["eval"]["baseline_success_rate"] == 0
-    assert summary["lift"]["low"] > 0.5
+    assert summary["eval"]["lift"]["low"] > 0.5
+    live = summary["lift"]
+    assert live["with_memory"]["tasks"] + live["held_out"]["tasks"] == 60
+    assert live["held_out"]["reward"] == 0 < live["with_memory"]["reward"]
+    assert ", lift +" in learned.command.stderr
     assert "<html" in (learned.folder / summary["report"]).read_text()
 
 
@@ -152,6 +149,26 @@ def test_memory_can_be_listed_shown_and_searched(learned, folder):
     assert "has no case, lesson or episode 'x'" in refusal("memory", "show", "x", cwd=folder)
 
 
+def test_a_case_is_traced_rolled_back_released_and_forgotten(learned, folder):
+    def memory(*arguments):
+        return seasoned("memory", *arguments, "--json", cwd=folder).json
+
+    id = next(line["shown"][0] for line in read_lines(folder / "out.jsonl") if line["shown"])
+    case = memory("show", id)
+    shaped = case["provenance"]["episodes"]
+    assert shaped and case["provenance"]["came_from"][0]["kind"] == "episode"
+    assert "Add --yes" in seasoned("memory", "rollback", id, cwd=folder).stdout
+    assert memory("rollback", id, "--yes")["episodes"] == shaped[::-1]
+    assert [each["id"] for each in memory("list", "--state", "quarantined")["items"]] == [id]
+    assert memory("rollback", id, "--undo")["cases"] == [id]
+    assert memory("forget", id)["cases"] == [id]
+    report = folder / ".seasoned/reports/default.html"
+    assert not report.exists()
+    seasoned("report", "--out", "again.jsonl", cwd=folder)
+    assert f"{case['input']}<" not in report.read_text()
+    assert case["input"] not in [line["input"] for line in read_lines(folder / "again.jsonl")]
+
+
 def test_a_changed_embedder_is_refused_until_reindexed_and_then_learning_carries_over(folder):
     write_quiz(folder / "later.jsonl", 4, first=200)
     with OpenAIServer(copycat, dimensions=96) as server:
@@ -163,7 +180,7 @@ def test_a_changed_embedder_is_refused_until_reindexed_and_then_learning_carries
             "reindexed": 120,
             "embedder": "other",
         }
-        later = seasoned(*run, "--memory", "cases", cwd=folder).json
+        later = seasoned(*run, "--memory", "cases", "--set", "holdout=0", cwd=folder).json
     assert (later["tasks"], later["succeeded"], later["memory"]["episodes"]) == (4, 4, 64)
 
 
@@ -171,5 +188,5 @@ def test_other_settings_for_the_same_tasks_are_refused_before_ray_starts(learned
     logs = Path(folder, ".seasoned/ray-logs")
     shutil.rmtree(logs)
     run = "run", "tasks.jsonl", *served_by(learned.server), "--memory", "none"
-    assert "--memory srdp" in refusal(*run, cwd=folder)
+    assert "--memory auto" in refusal(*run, cwd=folder)
     assert not logs.exists()

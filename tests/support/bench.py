@@ -39,6 +39,9 @@ class Quiet:
     def advance(self, results):
         pass
 
+    def measure(self, lift):
+        pass
+
     def say(self, text):
         self.said.append(text)
 
@@ -61,7 +64,9 @@ class Bench:
         **settings,
     ):
         pacing = {"concurrency": 1, "max_lag": 0} if one_at_a_time else {}
-        self.settings = Settings(**{"home": home, "retry_seconds": 0, **pacing, **settings})
+        # A test that counts on what a task is shown must not have that left to chance.
+        plain = {"home": home, "retry_seconds": 0, "memory": "srdp", "holdout": 0}
+        self.settings = Settings(**plain | pacing | settings)
         self.ledger = open_ledger(self.settings)
         self.store = EdgeStore(home / "store")
         self.embedder = WordEmbedder()

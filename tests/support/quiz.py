@@ -19,6 +19,8 @@ def write_quiz(path, count, first=0):
 
 
 def copycat(body):
+    if "response_format" in body:  # The summarizer's, whose replies are then unreadable.
+        return "no idea"
     *shown, task = [message["content"] for message in body["messages"]]
     vault = next(vault for vault in CODES if vault in task)
     answers = (answer for asked, answer in pairwise(shown) if vault in asked)

@@ -33,7 +33,7 @@ ENVIRONMENT: Flags = {
     "db": _flag(Path, "FILE", "The SQLite database for --env sql."),
 }
 METHOD: Flags = {
-    "memory": _plugin(MEMORIES, "srdp"),
+    "memory": _plugin(MEMORIES, "auto"),
     "agent": _plugin(AGENTS, "react"),
     "feedback": _flag(str, "KIND", "What memory learns: correction (default) or outcome."),
 }

@@ -7,14 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from seasoned.errors import InputError
 from seasoned.records import Case, Episode, Lesson
 from seasoned.settings import Settings
-from seasoned_deploy.cli import flags, interrupts
+from seasoned_deploy.cli import flags, interrupts, orders
 
 _CLIP = 100
 
-app = typer.Typer(no_args_is_help=True, help="Look at what a namespace has learned.")
+app = typer.Typer(no_args_is_help=True, help="Look at what a namespace has learned, or change it.")
 
 Stored = Episode | Case | Lesson
 Count = Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100_000, help="At most N.")]
@@ -26,11 +25,18 @@ class Kind(StrEnum):
     episode = "episode"
 
 
+class State(StrEnum):
+    pending = "pending"
+    retired = "retired"
+    quarantined = "quarantined"
+
+
 @app.command("list")
 @flags.with_settings(flags.STORAGE)
 def list_(
     settings: Settings,
     kind: Annotated[Kind | None, typer.Option(help="Default: lessons, then cases.")] = None,
+    state: Annotated[State | None, typer.Option(help="Default: active items.")] = None,
     limit: Count = 20,
     json: flags.Json = False,
 ) -> None:
@@ -40,7 +46,10 @@ def list_(
     async def newest() -> list[Stored]:
         kinds = [kind] if kind else [Kind.lesson, Kind.case]
         async with open_storage(settings) as (_, experience):
-            return [item for each in kinds for item in await experience.newest(each.value, limit)]
+            found = [
+                await experience.newest(each.value, limit, state and state.value) for each in kinds
+            ]
+        return [record for records in found for record in records]
 
     _print_all([(record, None) for record in interrupts.run(newest())[:limit]], json)
 
@@ -50,22 +59,20 @@ def list_(
 def show(
     settings: Settings, id: Annotated[str, typer.Argument(metavar="ID")], json: flags.Json = False
 ) -> None:
-    """Print one case, lesson or episode, whole."""
+    """Print a case, lesson or episode, with its sources, its influence and its evidence."""
     import yaml
 
+    from seasoned.provenance.history import provenance
+    from seasoned.provenance.lineage import Lineage
     from seasoned_deploy.display import plain
     from seasoned_deploy.storage import open_storage
 
-    async def find() -> Stored:
-        async with open_storage(settings) as (_, experience):
-            found = await experience.items([id]) or await experience.episodes([id])
-        if id not in found:
-            raise InputError(
-                f"Namespace {settings.namespace!r} has no case, lesson or episode {id!r}."
-            )
-        return found[id]
+    async def find() -> dict[str, Any]:
+        async with open_storage(settings) as (ledger, experience):
+            found = await provenance(ledger, Lineage(experience.store, settings.namespace), id)
+        return found.item | {"provenance": found.model_dump(mode="json", exclude={"item"})}
 
-    fields = _fields(interrupts.run(find()))
+    fields = interrupts.run(find())
     if json:
         print(json_format.dumps(fields))
     else:
@@ -93,6 +100,10 @@ def search(
 
     hits = sorted(interrupts.run(nearest()), key=lambda hit: -hit.similarity)[:limit]
     _print_all([(hit.record, hit.similarity) for hit in hits], json)
+
+
+for order in (orders.forget, orders.rollback, orders.approve):
+    app.command()(order)
 
 
 @app.command()
@@ -136,20 +147,13 @@ def copy(
         print(f"Copied {count:,} entries of {settings.namespace!r}.")
 
 
-def _fields(record: Stored) -> dict[str, Any]:
-    return {"kind": _kind(record)} | record.model_dump(mode="json")
-
-
-def _kind(record: Stored) -> str:
-    return "episode" if isinstance(record, Episode) else record.kind
-
-
 def _print_all(found: Sequence[tuple[Stored, float | None]], as_json: bool) -> None:
+    from seasoned.provenance.history import fields_of
     from seasoned_deploy.display import plain
 
     if as_json:
         items = [
-            _fields(record) | ({} if similarity is None else {"similarity": similarity})
+            fields_of(record) | ({} if similarity is None else {"similarity": similarity})
             for record, similarity in found
         ]
         print(json_format.dumps({"items": items}))
@@ -159,7 +163,7 @@ def _print_all(found: Sequence[tuple[Stored, float | None]], as_json: bool) -> N
     for record, similarity in found:
         detail, asked, answered = _gist(record)
         nearness = "" if similarity is None else f", similarity {similarity:.2f}"
-        print(plain(f"{record.id}  {_kind(record)}, {detail}{nearness}"))
+        print(plain(f"{record.id}  {fields_of(record)['kind']}, {detail}{nearness}"))
         for text in (asked, answered):
             line = " ".join(text.split())
             print(f"    {plain(line[:_CLIP])}{'...' if len(line) > _CLIP else ''}")
@@ -170,7 +174,8 @@ def _gist(record: Stored) -> tuple[str, str, str]:
         case Case():
             return record.source, record.input, record.answer
         case Lesson():
-            return f"used {record.uses} times", record.scenario, record.content
+            standing = f", {record.trials.standing}" if record.trials else ""
+            return f"used {record.uses} times{standing}", record.scenario, record.content
         case Episode():
             score = "unscored" if record.reward is None else f"reward {record.reward:g}"
             return score, record.input, record.output

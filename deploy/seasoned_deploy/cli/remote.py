@@ -70,7 +70,7 @@ def status(
     from seasoned_deploy.display import plain
 
     with _connect(settings) as client:
-        found = (client.stats() if id is None else client.task(id)).model_dump()
+        found = (client.stats() if id is None else client.task(id)).model_dump(mode="json")
     if json:
         print(json_format.dumps(found))
     else:

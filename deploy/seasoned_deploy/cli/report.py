@@ -24,5 +24,7 @@ async def _report(settings: Settings, config: Path | None, out: Path | None) -> 
 
     async with open_storage(settings) as (ledger, experience):
         manifest = await read_manifest(ledger, settings.namespace)
-        output.check_out(out, settings, [config, *map(Path, manifest.inputs)])
+        output.check_out(
+            out, settings, [config, *(settings.home / path for path in manifest.inputs)]
+        )
         return await output.write_results(settings, ledger, experience, out)

@@ -5,64 +5,38 @@ from collections.abc import AsyncIterator
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, FastAPI, Header, Path, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Header, Path, Query, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
-from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from seasoned.errors import SeasonedError
 from seasoned.loops.pacing import Pace
 from seasoned.service import wire
-from seasoned.service.access import Caller
 from seasoned.service.desk import Desk
 from seasoned.service.metrics import scrape
 from seasoned.settings import NAME_PATTERN
-from seasoned_deploy.service.guards import KINDS, GuardedRoute, explain_failures
+from seasoned_deploy.service.guards import explain_failures
+from seasoned_deploy.service.memory_api import approvals, memory
+from seasoned_deploy.service.routing import MAX_PAGE, AtDesk, Namespace, guarded_router
 
-MAX_PAGE = 1000
 MAX_CURSOR = 2**53 - 2
 STREAM_SECONDS = 300
 """A stream then ends, so that a revoked key cannot keep one open."""
 HEARTBEAT_SECONDS = 10
 
 
-async def _desk(request: Request) -> Desk:
-    desk: Desk = request.app.state.desk
-    return desk
-
-
-async def _namespace(
-    request: Request,
-    asked: Annotated[str | None, Header(alias=wire.NAMESPACE_HEADER, pattern=NAME_PATTERN)] = None,
-) -> str:
-    caller: Caller = request.state.caller
-    return caller.choose(asked, request.app.state.desk.settings.namespace)
-
-
-async def _admin_only(request: Request) -> None:
-    request.state.caller.require_admin()
-
-
-AtDesk = Annotated[Desk, Depends(_desk)]
-Namespace = Annotated[str, Depends(_namespace)]
 After = Annotated[int, Query(ge=0, le=MAX_CURSOR, description="A result's cursor, or 0.")]
 
-_GUARDED: dict[str, Any] = {
-    "prefix": "/v1",
-    "route_class": GuardedRoute,
-    "responses": {status: {"model": wire.Failure} for status in KINDS},
-}
 _NO_CONTENT: dict[str, Any] = {"status_code": 204, "response_class": Response}
-_DECLARE_KEY = Depends(HTTPBearer(auto_error=False))
-tasks = APIRouter(tags=["tasks"], dependencies=[_DECLARE_KEY], **_GUARDED)
-admin = APIRouter(tags=["admin"], dependencies=[_DECLARE_KEY, Depends(_admin_only)], **_GUARDED)
+tasks = guarded_router("tasks")
+admin = guarded_router("admin", admin_only=True)
 probes = APIRouter(tags=["probes"])
 
 
 def make_api(desk: Desk, admin_key: str) -> FastAPI:
     api = FastAPI(title="Seasoned", version=version("seasoned"), redoc_url=None)
     api.state.desk, api.state.admin_key = desk, admin_key
-    for router in (tasks, admin, probes):
+    for router in (tasks, memory, approvals, admin, probes):
         api.include_router(router)
     explain_failures(api)
     return api

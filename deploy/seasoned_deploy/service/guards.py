@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException as StarletteError
 
-from seasoned.errors import InputError, QueueFullError, SeasonedError
+from seasoned.errors import ConflictError, InputError, NotFoundError, QueueFullError, SeasonedError
 from seasoned.service import errors
 from seasoned.service.access import identify, is_loopback
 from seasoned.service.desk import Desk
@@ -25,8 +25,8 @@ RETRY_AFTER_SECONDS = 2
 _STATUSES: dict[type[SeasonedError], int] = {
     errors.UnauthorizedError: 401,
     errors.ForbiddenError: 403,
-    errors.NotFoundError: 404,
-    errors.ConflictError: 409,
+    NotFoundError: 404,
+    ConflictError: 409,
     errors.TooLargeError: 413,
     InputError: 422,
     QueueFullError: 429,

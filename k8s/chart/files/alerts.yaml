@@ -87,6 +87,17 @@ groups:
         annotations:
           summary: "The mean reward of {{ $labels.memory_namespace }} is under 70% of the previous day's."
 
+      # The bound holds however often it is read, so this needs no minimum of tasks.
+      - alert: SeasonedMemoryHurts
+        expr: |
+          min by (namespace, memory_namespace) (
+            seasoned_lift{job="seasoned", value="high"}
+          ) < 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks of {{ $labels.memory_namespace }} do worse with memory than without."
+
       - alert: SeasonedUnreadableReplies
         expr: |
           max by (namespace, memory_namespace, role) (

@@ -23,7 +23,8 @@ _OF_ENVIRONMENT = {"env_options", "db", "labels"}
 _BUDGETS = (
     *("attempts", "rollouts", "eval_rollouts", "max_steps", "max_reply_tokens", "tool_timeout"),
     *("max_episode_tokens", "max_episode_seconds", "memory_share", "concurrency", "max_lag"),
-    *("success_threshold", "temperature", "sampling_temperature", *sorted(_OF_ENVIRONMENT)),
+    *("success_threshold", "temperature", "sampling_temperature", "holdout"),
+    *sorted(_OF_ENVIRONMENT),
 )
 # These cannot change a result, or do so only through the tasks, which are part of the name.
 _INCIDENTAL = {
@@ -135,7 +136,9 @@ def _shared(settings: Settings, plan: Plan) -> Settings:
     agents = [str(arm.get("agent", settings.agent)) for arm in plan.arms.values()]
     given = "attempts" in settings.model_fields_set
     attempts = settings.attempts if given else max(Settings(agent=name).attempts for name in agents)
-    return settings.model_copy(update={"compare": {}, "attempts": attempts})
+    # The reference arm is the measure here, so no task of another arm need go without memory.
+    holdout = settings.holdout if "holdout" in settings.model_fields_set else 0.0
+    return settings.model_copy(update={"compare": {}, "attempts": attempts, "holdout": holdout})
 
 
 def _draft(plan: Plan, stream: Workload) -> dict[str, _Draft]:

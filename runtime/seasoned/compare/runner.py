@@ -18,6 +18,7 @@ from seasoned.experience import Experience
 from seasoned.feeder import Feeder, Observer, known_results
 from seasoned.lanes import Crew, Evaluation, Lane
 from seasoned.ledger.base import Ledger
+from seasoned.lift.figures import Lift
 from seasoned.loops.pacing import race
 from seasoned.models.metering import combine, cost, since, total
 from seasoned.parammem import versions
@@ -173,6 +174,9 @@ class _Labelled:
 
     def advance(self, results: Sequence[Result]) -> None:
         self.observer.advance(results)
+
+    def measure(self, lift: Lift) -> None:
+        self.observer.measure(lift)
 
     def say(self, text: str) -> None:
         self.observer.say(text)

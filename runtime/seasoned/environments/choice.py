@@ -18,6 +18,7 @@ MAX_LABEL_CHARACTERS = 200
 
 class Choice(Environment):
     reads_expected = True
+    reusable = True
 
     @classmethod
     def prepare(cls, tasks: Sequence[Task], settings: Settings) -> Settings:

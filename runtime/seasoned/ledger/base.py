@@ -107,6 +107,14 @@ class Ledger(Protocol):
 
     async def events(self, lane: str, after: int, limit: int) -> list[tuple[int, Event]]: ...
 
+    async def append(self, lane: str, event: Event) -> int:
+        """Journal an event without being the leader, and return its position."""
+
+    async def overwrite(
+        self, lane: str, fence: int, events: Mapping[int, Event], results: Sequence[Result]
+    ) -> None:
+        """Replace events, by position, and committed results. Those that are gone stay gone."""
+
     async def trim(self, lane: str, fence: int, through: int) -> None:
         """Drop the events up to a position. Raises DeposedError if `fence` is not current."""
 

@@ -86,6 +86,16 @@ class RedisLedger:
         rows = await self._call(lane, "events", after, _page_size(limit))
         return [(position, common.decode_event(body)) for position, body in rows]
 
+    async def append(self, lane: str, event: Event) -> int:
+        return int(await self._call(lane, "append", common.encode(event)))
+
+    async def overwrite(
+        self, lane: str, fence: int, events: Mapping[int, Event], results: Sequence[Result]
+    ) -> None:
+        by_position = {str(position): common.encode(event) for position, event in events.items()}
+        by_id = [(result.id, common.encode(result)) for result in results]
+        await self._call(lane, "overwrite", fence, by_position, by_id)
+
     async def trim(self, lane: str, fence: int, through: int) -> None:
         await self._call(lane, "trim", fence, through)
 

@@ -32,7 +32,7 @@ RECEIPT_SECONDS = 4 * CALL_SECONDS
 FORMAT_KEY = "seasoned:format"
 LANE_KEYS = (
     *("state", "rows", "bodies", "results", "open", "ready", "timed", "ended"),
-    *("journal", "documents", "usage", "receipts", "receipt-times", "errors"),
+    *("journal", "documents", "usage", "receipts", "receipt-times", "errors", "overwritten"),
 )
 """In the order in which lua/lane.lua names them."""
 

@@ -84,6 +84,14 @@ class SqliteLedger:
     async def events(self, lane: str, after: int, limit: int) -> list[tuple[int, Event]]:
         return await self._read(lane, lambda it: it.events(after, limit))
 
+    async def append(self, lane: str, event: Event) -> int:
+        return await self._write(lane, lambda it: it.append(event))
+
+    async def overwrite(
+        self, lane: str, fence: int, events: Mapping[int, Event], results: Sequence[Result]
+    ) -> None:
+        await self._write(lane, lambda it: it.overwrite(fence, events, results))
+
     async def trim(self, lane: str, fence: int, through: int) -> None:
         await self._write(lane, lambda it: it.trim(fence, through))
 

@@ -186,6 +186,18 @@ class SqliteLane:
         )
         return [(position, common.decode_event(body)) for position, body in rows]
 
+    def append(self, event: Event) -> int:
+        return self._append(common.encode(event))
+
+    def overwrite(self, fence: int, events: Mapping[int, Event], results: Sequence[Result]) -> None:
+        self._require_leader(fence)
+        for position, event in events.items():
+            query = "UPDATE events SET body = :body WHERE lane = :lane AND position = :at"
+            self._sql(query, at=position, body=common.encode(event))
+        for result in results:
+            if self._task("result IS NOT NULL", result.id) == (1,):
+                self._update(result.id, result=common.encode(result))
+
     def trim(self, fence: int, through: int) -> None:
         self._require_leader(fence)
         self._sql("DELETE FROM events WHERE lane = :lane AND position <= :through", through=through)

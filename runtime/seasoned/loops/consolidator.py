@@ -12,10 +12,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from seasoned.errors import DeposedError, HaltError, OutageError, SeasonedError
-from seasoned.experience import Experience
-from seasoned.lanes import ADMISSION, METHOD, Admission, MethodProgress, state_key
-from seasoned.loops.admission import admit
-from seasoned.loops.eviction import choose_evictions, drop_oldest
+from seasoned.lanes import METHOD, MethodProgress, state_key
+from seasoned.loops.admitter import Admitter
+from seasoned.loops.approval import held_for_approval
 from seasoned.loops.leadership import Leadership
 from seasoned.loops.pacing import Pace, outlast, race
 from seasoned.loops.view import View
@@ -26,9 +25,7 @@ from seasoned.plugins import make_memory
 from seasoned.protocols import Review, Revision
 from seasoned.records import Committed, Episode, Item, Revised
 
-ADMISSION_BATCH = 128
 REVIEW_BATCH = 32
-TRIM_EVERY = 256
 
 log = logging.getLogger(__name__)
 
@@ -46,49 +43,48 @@ class Consolidator:
                 await pace.rest(busy=False)
                 continue
             try:
-                await leadership.during(fence, _Term(parts, fence).serve())
+                await leadership.during(fence, Term(parts, fence).serve())
             except DeposedError as error:
                 log.warning("%s", error)
 
 
-class _Term:
+class Term:
     """One unbroken spell as the leader."""
 
     def __init__(self, parts: Parts, fence: int) -> None:
         settings = parts.settings
         self._settings, self._ledger, self._lane = settings, parts.ledger, settings.namespace
         self._parts, self._fence = parts, fence
-        self._experience = Experience(parts.store, parts.embedder, self._lane, settings.env)
+        self._admitter = Admitter(parts, fence)
+        self._experience = self._admitter.experience
         self._memories = {settings.env: make_memory(settings)}
         self._account = Account(parts.ledger, settings, parts.opening_usage)
         self._models = Models(parts.models, self._account)
-        # The store may have lost writes that were never flushed, so each term applies the whole
-        # untrimmed journal again.
-        self._applied = 0
-        self._trimmed = 0
-        self._evicting_through = 0
         self._revising_through: int | None = None
 
     async def serve(self) -> None:
-        await outlast(self._begin, self._settings)
+        await outlast(self.begin, self._settings)
         try:
             await race(self._follow(), self._trail(), self._train())
         finally:
             with suppress(OutageError, DeposedError):
                 await self._account.settle()
-                await self._trim()
+                await self._admitter.trim()
 
-    async def _begin(self) -> None:
+    async def begin(self) -> None:
         await self._experience.open()
         await self._account.settle()
-        self._evicting_through = await self._ledger.head(self._lane)
-        if not await self._ledger.events(self._lane, 0, 1):
-            self._applied = self._trimmed = self._evicting_through
+        await self._admitter.begin()
+
+    async def catch_up(self) -> None:
+        """Instead of `serve`: the same two loops, in turns, until the journal is done."""
+        while await self._admitter.step() or await self._review():
+            pass
 
     async def _follow(self) -> None:
         pace = Pace()
         while True:
-            await pace.rest(busy=await outlast(self._admit, self._settings))
+            await pace.rest(busy=await outlast(self._admitter.step, self._settings))
 
     async def _trail(self) -> None:
         pace = Pace()
@@ -99,56 +95,19 @@ class _Term:
         schedule = Schedule(self._settings, self._ledger)
         await schedule.keep(self._parts, self._models, self._fence)
 
-    async def _admit(self) -> bool:
-        if self._applied - self._trimmed >= min(
-            TRIM_EVERY, self._settings.ledger.journal // 2 or 1
-        ):
-            await self._trim()
-        events = await self._ledger.events(self._lane, self._applied, ADMISSION_BATCH)
-        if not events:
-            return False
-        # Read afresh, since a publish that seemed to fail may have gone through.
-        before = (await View.read(self._ledger, self._lane)).admission
-        turnover, through = await admit(self._experience, events), events[-1][0]
-        if through > before.cursor:
-            evictions, hand = [], before.eviction_hand
-            excess = await self._experience.count("case") - self._settings.max_cases
-            if excess > 0 and through >= self._evicting_through:
-                evicted, hand = await choose_evictions(self._experience, excess, hand)
-                evictions = [Revised(items=tuple(evicted))]
-            episodes = [
-                episode
-                for position, event in events
-                if isinstance(event, Committed) and position > before.cursor
-                for episode in event.episodes
-            ]
-            after = Admission(
-                cursor=through,
-                version=before.version + turnover.touched,
-                eviction_hand=hand,
-                totals=before.totals.adding(episodes, turnover.admitted, turnover.pruned),
-            )
-            head = await self._ledger.publish(
-                self._lane, self._fence, {ADMISSION: after.model_dump_json()}, evictions
-            )
-            if evictions:
-                self._evicting_through = head
-        self._applied = through
-        return True
-
     async def _review(self) -> bool:
         # A review must see what the last one changed, or it would count from stale values.
         if self._revising_through is None:
             self._revising_through = await self._ledger.head(self._lane)
-        if self._applied < self._revising_through:
+        if self._admitter.applied < self._revising_through:
             return False
         before = (await View.read(self._ledger, self._lane)).method
-        if (ready := min(self._applied - before.cursor, REVIEW_BATCH)) <= 0:
+        if (ready := min(self._admitter.applied - before.cursor, REVIEW_BATCH)) <= 0:
             return False
         events = await self._ledger.events(self._lane, before.cursor, ready)
         by_env: dict[str, list[Sequence[Episode]]] = defaultdict(list)
         for _, event in events:
-            if isinstance(event, Committed):
+            if isinstance(event, Committed) and all(e.state == "logged" for e in event.episodes):
                 by_env[event.episodes[0].env].append(event.episodes)
         states, items = dict(before.states), list[Item]()
         for env, tasks in by_env.items():
@@ -158,6 +117,8 @@ class _Term:
             )
             states[key] = states.get(key, {}) | dict(revision.state)
             items += revision.items
+        if self._settings.approve_lessons:
+            items = await held_for_approval(self._experience, items)
         after = MethodProgress(cursor=events[-1][0], states=states)
         changes = [Revised(items=tuple(items))] if items else []
         if changes:
@@ -182,14 +143,3 @@ class _Term:
             ) from error
         await self._account.settle()
         return revision
-
-    async def _trim(self) -> None:
-        view = await View.read(self._ledger, self._lane)
-        if (through := min(self._applied, view.consolidated)) <= self._trimmed:
-            return
-        await self._experience.store.flush(self._lane)
-        await self._ledger.trim(self._lane, self._fence, through)
-        self._trimmed = through
-        # After the trim, so that no replay brings back what was dropped for its age.
-        for label in ("outcome", "inactive"):
-            await drop_oldest(self._experience, label, self._settings.max_episodes)

@@ -132,9 +132,8 @@ class Conversation:
 
 
 def _logged(read: Read, recall: Recall) -> Read:
-    return read.model_copy(
-        update={name: getattr(recall, name) for name in ("shown", "notes", "mode", "value")}
-    )
+    logged = ("shown", "notes", "draws", "mode", "value")
+    return read.model_copy(update={name: getattr(recall, name) for name in logged})
 
 
 def _ending(reply: Reply) -> Ending:

@@ -12,15 +12,17 @@ from random import Random
 from seasoned.errors import OutageError
 from seasoned.experience import Experience
 from seasoned.lanes import Lane, state_key
+from seasoned.lift.holdout import HeldOut, assign
 from seasoned.loops.conversation import Conversation, Ending, Sampling
 from seasoned.loops.pacing import together
 from seasoned.loops.view import View
+from seasoned.memory.baselines import NoMemory
 from seasoned.models.metering import Account, Models, Tally, combine, since
 from seasoned.parammem.versions import slot_of
 from seasoned.parts import Parts
 from seasoned.plugins import environment_class, make_agent, make_memory
 from seasoned.protocols import Lookup, Recall, Score, Trial
-from seasoned.records import Episode, Result, Stage, Status, Task, digest
+from seasoned.records import Assignment, Episode, Result, Stage, Status, Task, digest
 
 # The time budget is checked between steps. Only a step that hangs gets this far past it.
 _HANG_SECONDS = 900
@@ -46,17 +48,17 @@ class Solver:
         self.agent = make_agent(settings)
         self.slot = slot_of(settings)
         self._terms = settings.terms()
-        bare = settings.model_copy(update={"memory": "none", "memory_options": {}})
-        self.memory = make_memory(bare if lane.bare else settings)
-        # A bare lane's own space does not exist, so an agent that searches it finds nothing.
-        space = lane.name if lane.bare else settings.namespace
-        self.experience = Experience(parts.store, parts.embedder, space, settings.env)
+        self.memory = make_memory(settings)
+        self.experience = Experience(parts.store, parts.embedder, settings.namespace, settings.env)
+        # This space does not exist, so an agent that searches it finds nothing.
+        self.blank = Experience(parts.store, parts.embedder, f"{lane.name}~none", settings.env)
 
     async def solve(self, task: Task, view: View) -> tuple[Result, list[Episode]]:
         """The first rollout gives the result. The others are there to be learned from."""
         settings = self.parts.settings
-        view = View() if self.lane.bare else view
-        rollouts = [Rollout(self, task, view, index) for index in range(settings.rollouts)]
+        holdout = 0.0 if self.lane.frozen else settings.holdout
+        assignment = assign(task.id, holdout, settings.seed, view.admission.forecast)
+        rollouts = [Rollout(self, task, view, n, assignment) for n in range(settings.rollouts)]
         await together(*(self.agent.solve(rollout) for rollout in rollouts))
         if not all(rollout.episodes for rollout in rollouts):
             raise OutageError(f"The agent {settings.agent!r} made no attempt.")
@@ -83,14 +85,19 @@ class Solver:
 class Rollout:
     """The `Attempts` that an agent is handed."""
 
-    def __init__(self, solver: Solver, task: Task, view: View, index: int) -> None:
+    def __init__(
+        self, solver: Solver, task: Task, view: View, index: int, assignment: Assignment | None
+    ) -> None:
+        self._settings, self._assignment = solver.parts.settings, assignment
+        self._memory, self.experience = solver.memory, solver.experience
+        if solver.lane.bare or (assignment and assignment.held_out):
+            self._memory = (NoMemory if solver.lane.bare else HeldOut)(self._settings)
+            self.experience, view = solver.blank, View()
         self._solver, self._task, self._view, self._index = solver, task, view, index
-        self._settings = solver.parts.settings
         self._trials: list[Trial] = []
         self._counted: Tally = {}
         self._begun = 0
         self.input = task.input
-        self.experience = solver.experience
         self.models = Models(solver.parts.models, solver.account)
         self.adapter = view.serving.adapters.get(solver.slot)
         self.random = Random(digest(self._settings.seed, task.id, index))
@@ -157,7 +164,7 @@ class Rollout:
                 random=random,
             )
             asked = time.monotonic()
-            recalled = await solver.memory.read(lookup)
+            recalled = await self._memory.read(lookup)
             stages["read"] += time.monotonic() - asked
             return _joined(recalled, advice)
 
@@ -202,6 +209,7 @@ class Rollout:
             feedback=score.feedback,
             correction=score.correction if settings.feedback == "correction" else None,
             usage=usage,
+            assignment=self._assignment,
         )
 
 

@@ -1,9 +1,12 @@
 """What every memory method has to beat."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
+from seasoned.experience import Near
 from seasoned.protocols import Lookup, Memory, Recall
-from seasoned.records import Record
+from seasoned.records import Case, Record
 
 
 class NoMemory(Memory):
@@ -17,13 +20,17 @@ class Nearest(Memory):
     async def read(self, lookup: Lookup) -> Recall:
         if lookup.step:
             return Recall()
-        # A retry gets the next answer that has not been tried.
-        tried = {trial.messages[-1].content for trial in lookup.failures}
-        found = await lookup.experience.near(lookup.text, cases=1 + 8 * len(tried))
-        for near in found.cases:
-            if near.record.answer not in tried:
-                return Recall(answer=near.record.answer, shown=(near.shown(),))
-        return Recall()
+        found = await lookup.experience.near(lookup.text, cases=1 + 8 * len(lookup.failures))
+        return copied(lookup, found.cases)
+
+
+def copied(lookup: Lookup, cases: Sequence[Near[Case]]) -> Recall:
+    """The first case's answer. A retry gets the next one that has not been tried."""
+    tried = {trial.messages[-1].content for trial in lookup.failures}
+    for near in cases:
+        if near.record.answer not in tried:
+            return Recall(answer=near.record.answer, shown=(near.shown(),))
+    return Recall()
 
 
 class Cases(Memory):

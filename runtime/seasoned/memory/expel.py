@@ -14,7 +14,7 @@ from seasoned.memory.distillation import ADVICE_TOKENS, all_facets, extremes, ne
 from seasoned.memory.pool import Pool, PoolOptions
 from seasoned.memory.summarizer import Form, ask, at_most, episode_record, numbered
 from seasoned.protocols import Lookup, Memory, Recall, Review, Revision
-from seasoned.records import Episode, Lesson, Record, Shown
+from seasoned.records import Episode, ItemState, Lesson, Record, Shown
 
 FIRST_VOTES = 2
 
@@ -43,7 +43,8 @@ class Expel(Memory):
 
     async def read(self, lookup: Lookup) -> Recall:
         votes = Votes.model_validate(lookup.state).votes
-        insights = await _active(lookup.experience, sorted(votes, key=lambda id: -votes[id]))
+        ranked = sorted(votes, key=lambda id: -votes[id])
+        insights = await _lessons(lookup.experience, ranked, "active")
         # They were not searched for, so they have no similarity.
         shown = tuple(Shown(id=insight.id, similarity=0.0) for insight in insights)
         cases = await reuse.nearest(lookup, cases=self.options.k) if self.options.k else Recall()
@@ -51,8 +52,9 @@ class Expel(Memory):
 
     async def consolidate(self, review: Review) -> Revision:
         before = Votes.model_validate(review.state).votes
-        insights = await _active(review.experience, list(before))
-        votes = Counter({insight.id: before[insight.id] for insight in insights})
+        listed = await _lessons(review.experience, list(before), "active", "pending", "quarantined")
+        votes = Counter({insight.id: before[insight.id] for insight in listed})
+        insights = [insight for insight in listed if insight.state == "active"]
         pool = await Pool.open(review, self.options)
         pool.count()
         evidence = [all_facets(*ends)[-1].episodes for t in review.tasks if (ends := extremes(t))]
@@ -76,10 +78,10 @@ class Expel(Memory):
         return Revision(pool.changes, after.model_dump())
 
 
-async def _active(experience: Experience, ids: Sequence[str]) -> list[Lesson]:
+async def _lessons(experience: Experience, ids: Sequence[str], *states: ItemState) -> list[Lesson]:
     items = await experience.items(ids) if ids else {}
     return [
-        item for id in ids if isinstance(item := items.get(id), Lesson) and item.state == "active"
+        item for id in ids if isinstance(item := items.get(id), Lesson) and item.state in states
     ]
 
 

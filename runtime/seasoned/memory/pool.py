@@ -14,7 +14,7 @@ from seasoned.loops.pacing import together
 from seasoned.memory.distillation import ADVICE_TOKENS, Advice
 from seasoned.memory.summarizer import ask, lesson_text
 from seasoned.protocols import Review
-from seasoned.records import Lesson, Record
+from seasoned.records import Episode, Lesson, Record
 from seasoned.store.base import Vector
 
 MAX_PARENTS = 64
@@ -35,13 +35,17 @@ class Pool:
         self._episodes = {episode.id: episode for task in review.tasks for episode in task}
         self._changed: dict[str, Lesson] = {}
         self.shown = shown
-        """The lessons that the review's episodes were shown, as they stood before it."""
+        """The lessons that the review's episodes drew or were shown, as they stood before it."""
 
     @classmethod
     async def open(cls, review: Review, options: PoolOptions) -> Self:
-        ids = {id: None for task in review.tasks for episode in task for id in episode.shown}
+        ids = {id: None for task in review.tasks for episode in task for id in _met(episode)}
         items = await review.experience.items(list(ids)) if ids else {}
-        lessons = {id: item for id, item in items.items() if isinstance(item, Lesson)}
+        lessons = {
+            id: item
+            for id, item in items.items()
+            if isinstance(item, Lesson) and not item.withdrawn_by
+        }
         return cls(review, options, lessons)
 
     @property
@@ -59,13 +63,17 @@ class Pool:
             outcomes = {id: episode.succeeded for episode in scored for id in episode.shown}
             for id in filter(self.shown.__contains__, outcomes):
                 lesson = self._current(self.shown[id])
-                counted[id] = self._change(
+                counted[id] = self.change(
                     lesson, uses=lesson.uses + 1, successes=lesson.successes + outcomes[id]
                 )
         return list(counted.values())
 
+    def current(self, id: str) -> Lesson | None:
+        """One of `shown`, with this review's changes."""
+        return self._changed.get(id) or self.shown.get(id)
+
     def retire(self, lesson: Lesson) -> None:
-        self._change(lesson, state="retired")
+        self.change(lesson, state="retired")
 
     async def add(self, drafts: Sequence[Lesson]) -> list[str]:
         """Returns the id under which each draft now lives. An echo lives nowhere."""
@@ -73,13 +81,14 @@ class Pool:
             self._changed.update((draft.id, draft) for draft in drafts)
             return [draft.id for draft in drafts]
         stored = await self._neighbours(drafts)
-        vectors = await self._vectors([*drafts, *stored, *self.shown.values()])
+        dormant = await self._review.experience.dormant([each.key for each in drafts], _NEIGHBOURS)
+        vectors = await self._vectors([*drafts, *stored, *dormant, *self.shown.values()])
         peers = [lesson for lesson in map(self._current, stored) if lesson.state == "active"]
         homes = []
         twins: dict[str, list[Lesson]] = defaultdict(list)
         for draft in drafts:
             # Learning back what it was shown is no new evidence, and would undo a retirement.
-            if self._twin(draft, self._shown_to_parents(draft), vectors):
+            if self._twin(draft, [*self._shown_to_parents(draft), *dormant], vectors):
                 continue
             alike = [peer for peer in peers if peer.metadata == draft.metadata]
             if twin := self._twin(draft, alike, vectors):
@@ -106,7 +115,7 @@ class Pool:
 
     def _shown_to_parents(self, draft: Lesson) -> list[Lesson]:
         parents = [self._episodes[id] for id in draft.parents if id in self._episodes]
-        return [self.shown[id] for parent in parents for id in parent.shown if id in self.shown]
+        return [self.shown[id] for parent in parents for id in _met(parent) if id in self.shown]
 
     def _twin(
         self, draft: Lesson, others: Sequence[Lesson], vectors: Mapping[str, Vector]
@@ -121,7 +130,7 @@ class Pool:
         return round(similarity, 5) >= self._options.duplicate_similarity
 
     def _absorb(self, lesson: Lesson, draft: Lesson) -> None:
-        self._change(
+        self.change(
             lesson,
             parents=tuple(dict.fromkeys(lesson.parents + draft.parents))[:MAX_PARENTS],
             keywords=tuple(dict.fromkeys(lesson.keywords + draft.keywords))[:_MOST_TAGS],
@@ -143,14 +152,18 @@ class Pool:
         # The lesson keeps its id and its counts, so it has to remain the same lesson.
         if self._same(float(old @ new)):
             key = scenario if lesson.key == lesson.scenario else lesson.key
-            self._change(lesson, key=key, scenario=scenario, content=fused.advice)
+            self.change(lesson, key=key, scenario=scenario, content=fused.advice)
 
     def _current(self, lesson: Lesson) -> Lesson:
         return self._changed.get(lesson.id, lesson)
 
-    def _change(self, lesson: Lesson, **fields: object) -> Lesson:
+    def change(self, lesson: Lesson, **fields: object) -> Lesson:
         self._changed[lesson.id] = self._current(lesson).model_copy(update=fields)
         return self._changed[lesson.id]
+
+
+def _met(episode: Episode) -> list[str]:
+    return [*episode.shown, *(draw.id for read in episode.reads for draw in read.draws)]
 
 
 def _text(lesson: Lesson) -> str:

@@ -103,6 +103,9 @@ class Reme(RemeFixed):
         min_uses: PositiveInt = 5
         min_utility: float = Field(default=0.5, ge=0, le=1)
 
+        def drops(self, uses: int, successes: int) -> bool:
+            return self.deletion and uses >= self.min_uses and successes / uses <= self.min_utility
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._reflections: WeakKeyDictionary[Random, Note | None] = WeakKeyDictionary()
@@ -141,8 +144,6 @@ class Reme(RemeFixed):
         return list(failure_reflection.vindicated(task))
 
     def _refine(self, pool: Pool) -> None:
-        options = self.options
         for lesson in pool.count():
-            useless = lesson.successes / lesson.uses <= options.min_utility
-            if options.deletion and lesson.uses >= options.min_uses and useless:
+            if self.options.drops(lesson.uses, lesson.successes):
                 pool.retire(lesson)

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from seasoned.experience import Near
+from seasoned.experience import Near, Neighbourhood
 from seasoned.loops.pacing import together
 from seasoned.memory import soft_policy
 from seasoned.protocols import Lookup, Memory, Recall, Review, Revision
@@ -55,7 +55,7 @@ class Srdp(Memory):
         return self.Options.model_validate(self.settings.memory_options)
 
     async def read(self, lookup: Lookup) -> Recall:
-        options, tuning = self.options, Tuning.model_validate(lookup.state)
+        options = self.options
         found = await lookup.experience.near(
             lookup.text,
             cases=max(options.candidates, options.k),
@@ -63,6 +63,10 @@ class Srdp(Memory):
             scope="step" if lookup.step else "task",
             recent_after=lookup.position - 2 * options.outcomes,
         )
+        return self.choose(lookup, found)
+
+    def choose(self, lookup: Lookup, found: Neighbourhood) -> Recall:
+        options, tuning = self.options, Tuning.model_validate(lookup.state)
         prior = soft_policy.log_prior(
             (1 - near.similarity for near in found.cases), tuning.void_distance, tuning.bandwidth
         )

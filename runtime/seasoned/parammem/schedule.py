@@ -14,7 +14,7 @@ from seasoned.loops.pacing import Pace, outlast
 from seasoned.loops.view import View
 from seasoned.models.metering import Models
 from seasoned.parammem.training import TrainingRun
-from seasoned.parammem.versions import History
+from seasoned.parammem.versions import History, amend
 from seasoned.parts import Parts
 from seasoned.plugins import make_agent
 from seasoned.settings import Settings
@@ -28,14 +28,10 @@ async def finished_tasks(ledger: Ledger, namespace: str) -> int:
 
 
 async def record_job(parts: Parts, fence: int, began_at: int, failure: str | None = None) -> None:
-    ledger, namespace = parts.ledger, parts.settings.namespace
+    async def ended(history: History) -> History:
+        return history.model_copy(update={"trained_at": began_at, "failure": failure})
 
-    async def record() -> None:
-        history = await History.read(ledger, namespace)
-        ended = history.model_copy(update={"trained_at": began_at, "failure": failure})
-        await ended.publish(ledger, namespace, fence)
-
-    await outlast(record, parts.settings)
+    await outlast(lambda: amend(parts, fence, ended), parts.settings)
 
 
 class Schedule:

@@ -60,7 +60,7 @@ def subjects_of(tasks: Iterable[str]) -> list[Subject]:
 
 
 async def recent_subjects(experience: Experience, samples: int) -> list[Subject]:
-    labels = ("episode", f"env:{experience.env}")
+    labels = ("episode", "logged", f"env:{experience.env}")
     entries = await experience.store.by_age(
         experience.namespace, labels, samples * EPISODES_PER_SAMPLE, newest=True
     )

@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from seasoned.entries import labelled
 from seasoned.errors import InputError, OutageError
 from seasoned.experience import Experience
 from seasoned.loops.pacing import outlast, together
@@ -31,8 +32,9 @@ from seasoned.parammem.subjects import (
     split,
     subjects_of,
 )
-from seasoned.parammem.versions import Diversity, History, Version, slot_of
+from seasoned.parammem.versions import Diversity, History, Version, amend, slot_of
 from seasoned.parts import Parts
+from seasoned.provenance.lineage import Lineage
 from seasoned.settings import Settings
 
 DIVERSITY_SAMPLES = 10
@@ -161,7 +163,7 @@ class TrainingRun:
             parent_diversity=parent_diversity,
             seconds=time.monotonic() - started,
         )
-        await self._announce(history, version)
+        await outlast(lambda: self._announce(version), settings)
         return version
 
     async def _fit(self, job: Job) -> Fitted:
@@ -186,13 +188,16 @@ class TrainingRun:
             self._diversity[adapter] = Diversity(distance=mean_distance(groups), clusters=clusters)
         return self._diversity[adapter]
 
-    async def _announce(self, before: History, version: Version) -> None:
-        ledger, namespace = self._parts.ledger, self._settings.namespace
-        after = before.adding(version)
-        await outlast(lambda: after.publish(ledger, namespace, self._fence), self._settings)
-        needed = {each.name for each in after.versions if each.state != "rejected"}
-        for name in {each.name for each in (*before.versions, version)} - needed:
-            await asyncio.to_thread(self._shelf.delete, name)
+    async def _announce(self, version: Version) -> None:
+        async def added(history: History) -> History:
+            # Its episodes may have been withdrawn while it trained.
+            lineage = Lineage(self._parts.store, self._settings.namespace)
+            withdrawn = (await lineage.withdrawn(version.episodes)).values()
+            by = (id for entry in withdrawn for id in labelled(entry, "by"))
+            forgotten = any("forgotten" in entry.labels for entry in withdrawn)
+            return history.adding(version.withdrawn(by, forgotten))
+
+        await amend(self._parts, self._fence, added)
 
     def _module(self, adapter: str | None) -> Module:
         return Module(self._settings, self._models, adapter)

@@ -1,12 +1,16 @@
 """A namespace's adapters, and which of them serve. Only the namespace's leader writes this."""
 
+import asyncio
 import uuid
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Literal, Self
 
 from seasoned.errors import InputError
 from seasoned.lanes import SERVING, VERSIONS, Serving
 from seasoned.ledger.base import Ledger
 from seasoned.parammem.module import Target, target_of
+from seasoned.parammem.shelf import open_shelf
+from seasoned.parts import Parts
 from seasoned.records import Record, digest
 from seasoned.settings import Settings
 
@@ -23,7 +27,7 @@ class Diversity(Record):
 
 class Version(Record):
     name: str
-    state: Literal["promoted", "rejected", "rolled back"]
+    state: Literal["promoted", "rejected", "rolled back", "forgotten"]
     created: float
     env: str
     base: str
@@ -44,6 +48,20 @@ class Version(Record):
     diversity: Diversity
     parent_diversity: Diversity
     seconds: float
+    withdrawn_by: tuple[str, ...] = ()
+    """The ids whose rollback reached its episodes. It does not serve while there are any."""
+
+    @property
+    def has_files(self) -> bool:
+        return self.state not in ("rejected", "forgotten")
+
+    @property
+    def may_serve(self) -> bool:
+        return self.state == "promoted" and not self.withdrawn_by
+
+    def withdrawn(self, by: Iterable[str], forgotten: bool) -> Self:
+        state = "forgotten" if forgotten else self.state
+        return self.model_copy(update={"withdrawn_by": tuple(sorted(set(by))), "state": state})
 
     @property
     def slot(self) -> str:
@@ -89,13 +107,15 @@ class History(Record):
     @property
     def serving(self) -> dict[str, str]:
         """By slot, the newest version that stands promoted."""
-        return {each.slot: each.name for each in self.versions if each.state == "promoted"}
+        return {each.slot: each.name for each in self.versions if each.may_serve}
 
     def next_name(self, namespace: str) -> str:
         """Random in part, as a server may outlive the count and still cache an earlier v1."""
         return f"{namespace}/v{self.made + 1}-{uuid.uuid4().hex[:8]}"
 
     def adding(self, version: Version) -> Self:
+        if any(each.name == version.name for each in self.versions):
+            return self
         versions = (*self.versions, version)
         alike = [v for v in versions if (v.slot, v.state) == (version.slot, version.state)]
         forgotten = {each.name for each in alike[:-KEPT]}
@@ -104,9 +124,23 @@ class History(Record):
 
     def rolling_back(self) -> tuple[Self, Version]:
         """Withdraw the latest promotion, so that the one before it serves again."""
-        promoted = [each for each in self.versions if each.state == "promoted"]
+        promoted = [each for each in self.versions if each.may_serve]
         if not promoted:
             raise InputError("No adapter is serving in this namespace, so none can be rolled back.")
         withdrawn = promoted[-1].model_copy(update={"state": "rolled back"})
         versions = tuple(withdrawn if v.name == withdrawn.name else v for v in self.versions)
         return self.model_copy(update={"versions": versions}), withdrawn
+
+
+async def amend(parts: Parts, fence: int, change: Callable[[History], Awaitable[History]]) -> None:
+    """For the leader's loops, which take turns. Files that no version needs any more go."""
+    ledger, namespace = parts.ledger, parts.settings.namespace
+    async with parts.history_lock:
+        before = await History.read(ledger, namespace)
+        if (after := await change(before)) == before:
+            return
+        await after.publish(ledger, namespace, fence)
+    needed = {each.name for each in after.versions if each.has_files}
+    known = {each.name for each in after.versions if each not in before.versions}
+    for name in known.union(each.name for each in before.versions if each.has_files) - needed:
+        await asyncio.to_thread(open_shelf(parts.settings).delete, name)

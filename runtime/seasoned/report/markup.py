@@ -18,6 +18,8 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(
     clip=clip,
+    cost_with_interval=wording.cost_with_interval,
+    lift_with_interval=wording.lift_with_interval,
     counted=wording.counted,
     duration=wording.duration,
     money=wording.money,

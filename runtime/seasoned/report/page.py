@@ -53,7 +53,6 @@ async def write_report(
     results = await RunResults.read(ledger, experience.namespace, manifest)
     summary = await summarise_results(ledger, experience, manifest, results)
     state = await method_state(ledger, experience.namespace, manifest)
-    state.pop("coverage_radius", None)  # It has a place of its own.
     arms = _arms(experience.namespace, manifest, results)
     style, script = asset("charts.css") + asset("report.css"), asset("filter.js")
     page = render(
@@ -122,7 +121,7 @@ def _held_out_plots(summary: Summary) -> list[Markup]:
         Row("No memory", baseline, wording.rate_with_interval(baseline), reference=True),
     ]
     plots = [interval_plot("Held-out success", rates, rate_axis("Success rate"))]
-    if lift := summary.lift:
+    if lift := held_out.lift:
         lifts = {"Lift in success": lift}
         if held_out.reward_lift and held_out.reward_lift != lift:
             lifts["Lift in reward"] = held_out.reward_lift
@@ -137,6 +136,8 @@ def _figures(state: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple
     for key, value in state.items():
         if isinstance(value, dict):
             yield from _figures(value, f"{prefix}{key}.")
+        elif key == "coverage_radius":  # It has a place of its own.
+            continue
         elif isinstance(value, int | float) and not isinstance(value, bool):
             yield prefix + key, value
 

@@ -23,11 +23,14 @@ from seasoned.lanes import (
     state_key,
 )
 from seasoned.ledger.base import Ledger
+from seasoned.lift.figures import Difference, Finding, Lift
+from seasoned.lift.log import live_lift
 from seasoned.models.metering import Tally, combine, since, total
+from seasoned.provenance.reproduction import Reproduction, reproduction
 from seasoned.records import Record, Result, Role, Task, Usage
 from seasoned.stats.intervals import Interval, paired_means, paired_rates, wilson
 
-Verdict = Literal["helped", "hurt", "not enough evidence", "not measured"]
+Verdict = Finding | Literal["not measured"]
 
 PAGE = 500
 _OUT_FIELDS = ("id", "input", "status", "output", "reward", "shown", "error")
@@ -60,6 +63,8 @@ class HeldOut(Record):
     """Tasks that were scored in both arms. The lift is measured on these."""
     gained: int
     lost: int
+    lift: Interval | None
+    """The difference in success rate."""
     reward_lift: Interval | None
     """The difference in mean reward, which also counts partial credit."""
     llm_calls: int
@@ -91,16 +96,17 @@ class Summary(Record):
     generated: bool
     memory: MemorySize
     eval: HeldOut | None
-    lift: Interval | None
+    lift: Lift | None
+    """Live: over the namespace's streams, against the tasks that were drawn to get no memory."""
+    reproduction: Reproduction | None = None
     report: str | None = None
 
     @property
     def verdict(self) -> Verdict:
-        if self.lift is None:
-            return "not measured"
-        if self.lift.low > 0:
-            return "helped"
-        return "hurt" if self.lift.high < 0 else "not enough evidence"
+        """By the held-out file if there is one, which is paired and so says more."""
+        if self.eval and self.eval.lift:
+            return Difference(**dict(self.eval.lift)).finding
+        return self.lift.finding if self.lift else "not measured"
 
 
 @dataclass(frozen=True)
@@ -187,9 +193,8 @@ async def summarise_results(
         generated=manifest.generated,
         memory=await _memory_size(ledger, experience, manifest),
         eval=held_out,
-        lift=paired_rates(held_out.gained, held_out.lost, held_out.paired)
-        if held_out and held_out.paired
-        else None,
+        lift=await live_lift(ledger, experience.namespace),
+        reproduction=await reproduction(experience.store, experience.namespace),
     )
 
 
@@ -254,6 +259,7 @@ def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
     ours, baseline = results.with_memory, results.baseline
     pairs = results.pairs()
     outcomes = Counter((a.status, b.status) for a, b in pairs)
+    gained, lost = outcomes["succeeded", "failed"], outcomes["failed", "succeeded"]
     rate, baseline_rate = _success_rate(ours.values()), _success_rate(baseline.values())
     usage = _usage_of(ours, baseline)
     rewards = [a.reward or 0.0 for a, _ in pairs], [b.reward or 0.0 for _, b in pairs]
@@ -269,8 +275,9 @@ def _held_out(manifest: Manifest, results: RunResults) -> HeldOut | None:
         empty_replies=sum(result.stop == "empty" for result in ours.values()),
         baseline_empty_replies=sum(result.stop == "empty" for result in baseline.values()),
         paired=len(pairs),
-        gained=outcomes["succeeded", "failed"],
-        lost=outcomes["failed", "succeeded"],
+        gained=gained,
+        lost=lost,
+        lift=paired_rates(gained, lost, len(pairs)) if pairs else None,
         reward_lift=paired_means(*rewards) if pairs else None,
         llm_calls=total(usage).calls,
         cost=cost_of(usage, manifest),

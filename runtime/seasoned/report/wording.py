@@ -1,5 +1,6 @@
 """Figures in words, so that the terminal and the page say the same thing."""
 
+from seasoned.lift.figures import ArmFigures, Difference, SpanLift
 from seasoned.report.summary import Summary
 from seasoned.stats.intervals import Interval
 
@@ -26,8 +27,28 @@ def rate_with_interval(rate: Interval | None) -> str:
     return f"{percent(rate.estimate)} ({percent(rate.low)} to {percent(rate.high)})"
 
 
-def lift_with_interval(lift: Interval) -> str:
+def lift_with_interval(lift: Interval | Difference) -> str:
     return f"{points(lift.estimate)} ({points(lift.low)} to {points(lift.high)})"
+
+
+def live_lift(lift: SpanLift) -> str:
+    doubt = ": not enough evidence" if lift.verdict == "not enough evidence" else ""
+    return lift_with_interval(lift) + doubt
+
+
+def cost_with_interval(cost: Difference | None) -> str:
+    if cost is None:
+        return "too few tasks"
+    digits = 0 if cost.high - cost.low >= 10 else 2
+    return f"{cost.estimate:+,.{digits}f} ({cost.low:+,.{digits}f} to {cost.high:+,.{digits}f})"
+
+
+def arms(lift: SpanLift) -> str:
+    def arm(figures: ArmFigures, label: str) -> str:
+        unknown = f"{counted(figures.errors, 'error')}, {figures.missing:,} unscored"
+        return f"{figures.tasks:,} {label} ({unknown})"
+
+    return f"{arm(lift.with_memory, 'with memory')}, {arm(lift.held_out, 'without')}"
 
 
 def duration(seconds: float) -> str:
@@ -62,13 +83,15 @@ def repeats(tasks: int) -> str:
 
 def evidence(summary: Summary) -> str:
     """What the headline rests on, or how to get something for it to rest on."""
-    held_out, lift = summary.eval, summary.lift
+    held_out = summary.eval
+    if (live := summary.lift) and not (held_out and held_out.lift):
+        return _live_evidence(live)
     if held_out is None:
         return (
             "To measure it, run the same command with --eval FILE, a file of tasks that are not in "
             "the stream. They are scored once with memory frozen and once with none."
         )
-    if lift is None:
+    if (lift := held_out.lift) is None:
         return (
             "No held-out task was scored both with memory and without. Run the same command again "
             "to finish them, and check that they have expected answers."
@@ -88,4 +111,15 @@ def evidence(summary: Summary) -> str:
         text += f" {repeats(held_out.repeated)}"
     if summary.verdict == "not enough evidence":
         text += " More held-out tasks would narrow the interval."
+    return text
+
+
+def _live_evidence(lift: SpanLift) -> str:
+    text = (
+        f"Against {counted(lift.held_out.tasks, 'task')} drawn to get no memory, it changed the "
+        f"first attempt's reward by {points(lift.estimate)} points (95% interval "
+        f"{points(lift.low)} to {points(lift.high)})."
+    )
+    if lift.verdict == "not enough evidence":
+        text += " A longer stream narrows the interval, and --eval FILE does so sooner."
     return text

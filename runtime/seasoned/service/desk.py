@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from seasoned.environments.errors import TaskError
-from seasoned.errors import InputError, OutageError
+from seasoned.errors import ConflictError, InputError, NotFoundError, OutageError
 from seasoned.experience import count_stored
 from seasoned.ledger.base import Ledger
+from seasoned.lift.log import live_lift
 from seasoned.loops.view import View
 from seasoned.plugins import environment_class
 from seasoned.records import Result, Task
 from seasoned.service import wire
 from seasoned.service.directory import Directory
 from seasoned.service.environments import enabled_environments
-from seasoned.service.errors import ConflictError, NotFoundError, TooLargeError
+from seasoned.service.errors import TooLargeError
 from seasoned.service.namespaces import erase
 from seasoned.service.planner import PROBE_SECONDS, probe
 from seasoned.service.shift import Halts
@@ -65,16 +66,20 @@ class Desk:
         tasks = await asyncio.to_thread(self._checked, given)
         await probe(store := await self.supervision.store())
         if tasks:
-            if namespace not in (await self.directory.namespaces()).served:
-                own = self.settings.model_copy(update={"namespace": namespace})
-                await adopt(self.ledger, store, own)
-                await self.directory.add(namespace, self.settings.service.max_namespaces)
+            await self.serve(namespace, store)
             try:
                 await self.ledger.submit(namespace, tasks)
             except InputError as error:
                 raise ConflictError(str(error)) from error
             await self.supervision.wake(namespace)
         return [task.id for task in tasks]
+
+    async def serve(self, namespace: str, store: Store) -> None:
+        """Have the loops look after the namespace from now on."""
+        if namespace not in (await self.directory.namespaces()).served:
+            own = self.settings.model_copy(update={"namespace": namespace})
+            await adopt(self.ledger, store, own)
+            await self.directory.add(namespace, self.settings.service.max_namespaces)
 
     async def task(self, namespace: str, id: str) -> wire.TaskState:
         if not (found := await self.ledger.results(namespace, [id])):
@@ -115,7 +120,7 @@ class Desk:
                 lessons=await count_stored(store, namespace, "lesson"),
                 version=(await View.read(self.ledger, namespace)).admission.version,
             ),
-            lift=None,
+            lift=await live_lift(self.ledger, namespace),
             halted=health.fault or health.halts.get(namespace),
         )
 

@@ -10,10 +10,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from seasoned.errors import DeposedError, OutageError
+from seasoned.errors import ConflictError, DeposedError, NotFoundError, OutageError
 from seasoned.ledger.base import Ledger
 from seasoned.loops.pacing import Pace
-from seasoned.service.errors import ConflictError, NotFoundError
 from seasoned.service.wire import Key, NewKey
 
 MAX_KEYS = 1000

@@ -11,13 +11,5 @@ class ForbiddenError(InputError):
     """The key does not reach that far."""
 
 
-class NotFoundError(InputError):
-    pass
-
-
-class ConflictError(InputError):
-    """The request is sound, but not in the present state."""
-
-
 class TooLargeError(InputError):
     """A smaller request may be accepted."""

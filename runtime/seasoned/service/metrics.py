@@ -4,6 +4,7 @@ No process keeps a counter, so the figures cover all actors and nodes, and outli
 """
 
 import asyncio
+import math
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import get_args
@@ -20,6 +21,8 @@ from prometheus_client.core import (
 from seasoned.errors import SeasonedError
 from seasoned.experience import Kind, count_stored
 from seasoned.ledger.base import Ledger
+from seasoned.lift.figures import Difference, Lift
+from seasoned.lift.log import live_lift
 from seasoned.loops.totals import STAGE_BOUNDS, Timings, Totals
 from seasoned.loops.view import View
 from seasoned.records import Role, Stage, Usage
@@ -28,6 +31,7 @@ from seasoned.service.planner import probe
 
 # Both parts together stay under the 10 seconds after which Prometheus gives a scrape up.
 _PART_SECONDS = 4.0
+_UNKNOWN = Difference(estimate=math.nan, low=math.nan, high=math.nan)
 
 
 async def scrape(desk: Desk) -> bytes:
@@ -93,6 +97,9 @@ class _Figures:
         self.lag = _gauge("consolidator_lag_events", "Journal events not yet reached.", "loop")
         self.adapter = _gauge("adapter_info", "1 for an adapter that is serving.", "adapter")
         self.training_failed = _gauge("training_failed", "1 if the latest job failed.")
+        self.lift = _gauge("lift", "In first-attempt reward, against no memory.", "span", "value")
+        self.lift_cost = _gauge("lift_cost", "Per task, against no memory.", "unit", "value")
+        self.arms = _gauge("lift_tasks", "Those behind the lift.", "arm", "outcome")
 
     def collect(self) -> Iterable[Metric]:
         return vars(self).values()
@@ -118,6 +125,25 @@ class _Figures:
             self.adapter.add_metric([name, adapter], 1)
         self.training_failed.add_metric([name], view.serving.failed)
         self._add_totals(name, view.admission.totals)
+        self._add_lift(name, await live_lift(ledger, name))
+
+    def _add_lift(self, name: str, lift: Lift | None) -> None:
+        epochs = lift.epochs if lift else []
+        previous, current = [None, None, *epochs][-2:]
+        for gauge, label, difference in (
+            (self.lift, "all", lift),
+            (self.lift, "previous_epoch", previous),
+            (self.lift, "current_epoch", current),
+            (self.lift_cost, "tokens", lift and lift.tokens),
+            (self.lift_cost, "calls", lift and lift.calls),
+        ):
+            for value in Difference.model_fields:
+                gauge.add_metric([name, label, value], getattr(difference or _UNKNOWN, value))
+        arms = {"with_memory": lift.with_memory, "held_out": lift.held_out} if lift else {}
+        for label, arm in arms.items():
+            self.arms.add_metric([name, label, "scored"], arm.tasks - arm.errors - arm.missing)
+            self.arms.add_metric([name, label, "missing"], arm.missing)
+            self.arms.add_metric([name, label, "error"], arm.errors)
 
     def _add_totals(self, name: str, totals: Totals) -> None:
         self.reward.add_metric([name], totals.scored, totals.reward)

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
+from seasoned.lift.figures import Lift
+from seasoned.provenance.figures import DEFAULT_DEPTH, MAX_DEPTH
 from seasoned.records import Status
 from seasoned.taskfile.json_rows import WrittenFloat
 from seasoned.taskfile.source import MAX_ID_CHARACTERS
@@ -59,6 +61,11 @@ class Selection(Body):
     ids: list[TaskId] = Field(fail_fast=True)
 
 
+class Rollback(Body):
+    confirm: bool = Field(default=False, description="Without it, this is only a preview.")
+    depth: int = Field(default=DEFAULT_DEPTH, ge=0, le=MAX_DEPTH, description="In generations.")
+
+
 # Replies ignore unknown fields, so that a client keeps working with a later service.
 
 
@@ -92,16 +99,10 @@ class MemoryStats(BaseModel):
     version: int
 
 
-class Lift(BaseModel):
-    estimate: float
-    low: float
-    high: float
-
-
 class Stats(BaseModel):
     tasks: dict[Status, int]
     memory: MemoryStats
-    lift: Lift | None = Field(description="Null where it was not measured.")
+    lift: Lift | None = Field(description="Null until each arm has had a task.")
     halted: str | None = Field(description="Why the namespace's work has stopped, if it has.")
 
 

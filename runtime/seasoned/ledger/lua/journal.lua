@@ -11,11 +11,36 @@ function calls.events(after, limit)
   for index, entry in ipairs(redis.call('XRANGE', journal, first, '+', 'COUNT', limit)) do
     found[index] = { tonumber(string.match(entry[1], '%d+')), entry[2][2] }
   end
+  for _, position in ipairs(redis.call('HKEYS', overwritten)) do
+    local at = tonumber(position)
+    if at >= first and (#found < limit or at < found[limit][1]) then
+      table.insert(found, { at, redis.call('HGET', overwritten, position) })
+      table.sort(found, function(a, b) return a[1] < b[1] end)
+      if #found > limit then table.remove(found) end
+    end
+  end
   return found
+end
+
+calls.append = append
+
+function calls.overwrite(fence, events, changed_results)
+  if state.fence ~= fence then return nil, 'deposed' end
+  for position, event in pairs(events) do
+    if write('XDEL', journal, position .. '-0') + redis.call('HEXISTS', overwritten, position) > 0 then
+      write('HSET', overwritten, position, event)
+    end
+  end
+  for _, result in ipairs(changed_results) do
+    if redis.call('HEXISTS', results, result[1]) == 1 then write('HSET', results, unpack(result)) end
+  end
 end
 
 function calls.trim(fence, through)
   if state.fence ~= fence then return nil, 'deposed' end
+  for _, position in ipairs(redis.call('HKEYS', overwritten)) do
+    if tonumber(position) <= through then write('HDEL', overwritten, position) end
+  end
   write('XTRIM', journal, 'MINID', math.max(math.min(through, state.head), 0) + 1)
 end
 

@@ -17,6 +17,7 @@ local usage = KEYS[11]     -- hash: "role counter" to total
 local receipts = KEYS[12]  -- hash: call to its reply
 local receipt_times = KEYS[13]
 local errored = KEYS[14]   -- sorted set: those of `ended` that ended in error
+local overwritten = KEYS[15] -- hash: position to event, as a stream's entry cannot be changed
 
 local limits = cjson.decode(ARGV[4])
 local SECOND = 1e6

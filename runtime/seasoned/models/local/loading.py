@@ -1,5 +1,6 @@
 """Loading a model, and fitting it to this machine."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from seasoned.models.local.network import bytes_per_token
 
 _CPU_CACHE_BYTES = 2 * 2**30
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
+# While it loads a model, transformers patches its classes. Two loads at once leave them patched.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def has_gpu() -> bool:
@@ -53,9 +56,14 @@ def _load(
     name: str, device: str, dtype: torch.dtype, *, offline: bool
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     source = {"local_files_only": offline, "trust_remote_code": False}
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
-        name, dtype=dtype, attn_implementation=IMPLEMENTATION, output_loading_info=True, **source
-    )
+    with _ONE_AT_A_TIME:
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=dtype,
+            attn_implementation=IMPLEMENTATION,
+            output_loading_info=True,
+            **source,
+        )
     model, report = loaded
     if report["missing_keys"]:
         raise ValueError(f"its files lack the weights {min(report['missing_keys'])}")

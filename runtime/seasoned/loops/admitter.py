@@ -1,0 +1,100 @@
+"""The leader's prompt loop: apply the journal to the store, and call no language model."""
+
+from itertools import takewhile
+
+from seasoned.experience import Experience, Turnover
+from seasoned.lanes import ADMISSION, LIFT, Admission
+from seasoned.lift.log import LiftLog
+from seasoned.loops.admission import admit
+from seasoned.loops.eviction import choose_evictions, drop_oldest
+from seasoned.loops.view import View
+from seasoned.parts import Parts
+from seasoned.provenance.screening import Events
+from seasoned.provenance.warden import Warden
+from seasoned.records import Committed, Ordered, Revised
+
+ADMISSION_BATCH = 128
+TRIM_EVERY = 256
+
+
+class Admitter:
+    """It lasts for one term of leadership."""
+
+    def __init__(self, parts: Parts, fence: int) -> None:
+        settings = parts.settings
+        self._settings, self._ledger, self._lane = settings, parts.ledger, settings.namespace
+        self._fence, self._warden = fence, Warden(parts, fence)
+        self.experience = Experience(parts.store, parts.embedder, self._lane, settings.env)
+        # The store may have lost writes that were never flushed, so each term applies the whole
+        # untrimmed journal again.
+        self.applied = 0
+        self._trimmed = 0
+        self._evicting_through = 0
+
+    async def begin(self) -> None:
+        self._evicting_through = await self._ledger.head(self._lane)
+        if not await self._ledger.events(self._lane, 0, 1):
+            self.applied = self._trimmed = self._evicting_through
+
+    async def step(self, tidying: bool = True) -> bool:
+        """One order, or one batch of other events. False if there was nothing to apply.
+
+        `tidying` keeps the journal and the store within the limits in the settings.
+        """
+        untrimmed = self.applied - self._trimmed
+        if tidying and untrimmed >= min(TRIM_EVERY, self._settings.ledger.journal // 2 or 1):
+            await self.trim()
+        if not (events := await self._ledger.events(self._lane, self.applied, ADMISSION_BATCH)):
+            return False
+        # Read afresh, since a publish that seemed to fail may have gone through.
+        before = (await View.read(self._ledger, self._lane)).admission
+        through, first = events[0]
+        if isinstance(first, Ordered):
+            events, done = [], through <= before.cursor
+            turnover = Turnover() if done else await self._warden.apply(through, first)
+        else:
+            events = list(takewhile(lambda each: not isinstance(each[1], Ordered), events))
+            screened, barred = await self._warden.screen(events)
+            turnover, through = await admit(self.experience, screened, barred), events[-1][0]
+            await self._warden.settle(screened)
+        if through > before.cursor:
+            fresh = [(position, event) for position, event in events if position > before.cursor]
+            await self._publish(before, through, fresh, turnover, tidying)
+        self.applied = through
+        return True
+
+    async def trim(self) -> None:
+        view = await View.read(self._ledger, self._lane)
+        if (through := min(self.applied, view.consolidated)) <= self._trimmed:
+            return
+        await self.experience.store.flush(self._lane)
+        await self._ledger.trim(self._lane, self._fence, through)
+        self._trimmed = through
+        # After the trim, so that no replay brings back what was dropped for its age.
+        for label in ("outcome", "inactive"):
+            await drop_oldest(self.experience, label, self._settings.max_episodes)
+
+    async def _publish(
+        self, before: Admission, through: int, events: Events, turnover: Turnover, tidying: bool
+    ) -> None:
+        evictions, hand = [], before.eviction_hand
+        excess = await self.experience.count("case") - self._settings.max_cases
+        if tidying and excess > 0 and through >= self._evicting_through:
+            evicted, hand = await choose_evictions(self.experience, excess, hand)
+            evictions = [Revised(items=tuple(evicted))]
+        tasks = [event.episodes for _, event in events if isinstance(event, Committed)]
+        lift = await LiftLog.read(self._ledger, self._lane)
+        for episodes in tasks:
+            lift.add_task(episodes)
+        episodes = tuple(episode for task in tasks for episode in task)
+        after = Admission(
+            cursor=through,
+            version=before.version + turnover.touched,
+            eviction_hand=hand,
+            totals=before.totals.adding(episodes, turnover.admitted, turnover.pruned),
+            forecast=lift.forecast,
+        )
+        documents = {ADMISSION: after.model_dump_json(), LIFT: lift.model_dump_json()}
+        head = await self._ledger.publish(self._lane, self._fence, documents, evictions)
+        if evictions:
+            self._evicting_through = head

@@ -1,0 +1,180 @@
+"""`auto`: learn from the stream which way of using experience pays, net of its model calls."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from random import Random
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+from pydantic import Field, JsonValue
+
+from seasoned.experience import Near, Neighbourhood
+from seasoned.lift.holdout import HELD_OUT
+from seasoned.loops.pacing import together
+from seasoned.memory.baselines import copied
+from seasoned.memory.gated import Gated
+from seasoned.memory.mode_shares import Costs, Mode, Nearby, Shares, clearly_better
+from seasoned.memory.outranking import still_standing
+from seasoned.memory.srdp import Srdp, Tuning
+from seasoned.memory.synthesis import synthesize
+from seasoned.plugins import reuses_answers
+from seasoned.protocols import Lookup, Memory, Recall, Review, Revision
+from seasoned.records import Case, Episode, Outcome, Record
+from seasoned.settings import Settings
+
+_EXTRA_CALLS: dict[Mode, int] = {"none": 0, "cases": 0, "lessons": 1, "guidance": 1, "nearest": -1}
+# A read's logged mode says why it was chosen. Only a plain one is a fair sample of the stream.
+_NEARBY, _RETRY = ", nearby", ", retry"
+_FOLLOW_NEARBY = 0.9
+_RECENT_POSITIONS = 128
+_RECENT_CASES = 8
+
+
+class Auto(Memory):
+    class Options(Record):
+        modes: tuple[Mode, ...] = Field(default=tuple(_EXTRA_CALLS), min_length=1)
+        call_cost: float = Field(default=0.03, ge=0, le=1)
+        """What one model call is worth, in reward."""
+        neighbours: int = Field(default=64, ge=1, le=10_000)
+        correction_margin: float = Field(default=0.02, ge=0, le=2)
+        guidance_k: int = Field(default=3, ge=1, le=32)
+        cases: Srdp.Options = Srdp.Options()
+        lessons: Gated.Options = Gated.Options()
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.options = self.Options.model_validate(settings.memory_options)
+        self._srdp = Srdp(_with(settings, self.options.cases))
+        self._gated = Gated(_with(settings, self.options.lessons))
+        self._modes: WeakKeyDictionary[Random, str] = WeakKeyDictionary()
+
+    @cached_property
+    def _costs(self) -> Costs:
+        offered = [m for m in self.options.modes if m != "nearest" or reuses_answers(self.settings)]
+        return {mode: _EXTRA_CALLS[mode] * self.options.call_cost for mode in offered or ["none"]}
+
+    @cached_property
+    def _opening_shares(self) -> Shares:
+        return Shares().after((), self._costs)
+
+    async def read(self, lookup: Lookup) -> Recall:
+        options = self.options
+        found = await lookup.experience.near(
+            lookup.text,
+            cases=max(options.cases.candidates, options.cases.k),
+            lessons=options.lessons.k,
+            outcomes=options.neighbours,
+            scope="step" if lookup.step else "task",
+            recent_after=lookup.position - _RECENT_POSITIONS,
+            recent_cases=_RECENT_CASES,
+        )
+        if lookup.random not in self._modes:  # It holds for all of an attempt's steps.
+            self._modes[lookup.random] = self._choose(lookup, found.outcomes)
+        logged = self._modes[lookup.random]
+        return replace(await self._recall(_mode_of(logged), lookup, found), mode=logged)
+
+    def _choose(self, lookup: Lookup, outcomes: Sequence[Near[Outcome]]) -> str:
+        shares, costs = self._shares(lookup.state), self._costs
+        reach = Tuning.model_validate(_part(lookup.state, "cases")).reach
+        nearby = [
+            Nearby(
+                mode,
+                math.exp(
+                    (near.similarity - 1) / reach - (lookup.position - near.born) / shares.horizon
+                ),
+                near.record.reward or 0.0,
+            )
+            for near in outcomes
+            if (mode := _mode_of(near.record.mode)) and not near.record.mode.endswith(_RETRY)
+        ]
+        mode, reason = shares.best(costs), ""
+        rival = clearly_better(mode, nearby, costs)
+        if rival and (lookup.frozen or lookup.random.random() < _FOLLOW_NEARBY):
+            mode, reason = rival, _NEARBY
+        elif not lookup.frozen:
+            [mode] = lookup.random.choices(list(costs), [shares.modes[m].share for m in costs])
+        return mode + (_RETRY if lookup.failures else reason)
+
+    async def _recall(self, mode: Mode | None, lookup: Lookup, found: Neighbourhood) -> Recall:
+        match mode:
+            case "nearest" if not lookup.step:
+                return copied(lookup, self._standing(found.cases))
+            case "cases":
+                # What other modes showed says nothing of a case's worth.
+                outcomes = [
+                    near
+                    for near in found.outcomes
+                    if _mode_of(near.record.mode) in ("cases", "none", None)
+                ]
+                cases = self._standing(found.cases)[
+                    : max(self.options.cases.candidates, self.options.cases.k)
+                ]
+                own = replace(lookup, state=_part(lookup.state, "cases"))
+                return self._srdp.choose(own, Neighbourhood(cases, [], outcomes))
+            case "lessons":
+                own = replace(lookup, state=_part(lookup.state, "lessons"))
+                return self._gated.choose(own, found.lessons)
+            case "guidance":
+                per_task = self.settings.rollouts * self.settings.attempts
+                made = await synthesize(lookup, "strategic", self.options.guidance_k, per_task)
+                return made or Recall()
+        return Recall()
+
+    async def consolidate(self, review: Review) -> Revision:
+        rewards = await together(*(self._rewards(review, task) for task in review.tasks))
+        shares = self._shares(review.state).after(rewards, self._costs)
+        # Lessons are distilled only from their own mode's tasks, so their cost follows its share.
+        taught = [task for task in review.tasks if _mode_of(task[0].reads[0].mode) == "lessons"]
+        cases, lessons = (_part(review.state, name) for name in ("cases", "lessons"))
+        tuned = await self._srdp.consolidate(replace(review, state=cases))
+        gated = await self._gated.consolidate(replace(review, tasks=taught, state=lessons))
+        cases = cases | dict(tuned.state)
+        state: dict[str, JsonValue] = {
+            "shares": shares.model_dump(mode="json"),
+            "cases": cases,
+            "lessons": dict(gated.state),
+            "coverage_radius": cases.get("coverage_radius"),
+        }
+        return Revision(gated.items, state)
+
+    async def _rewards(self, review: Review, task: Sequence[Episode]) -> dict[Mode, float]:
+        first, rewards = task[0], dict[Mode, float]()
+        if first.reward is None:
+            return rewards
+        if (mode := _mode_of(logged := first.reads[0].mode)) and not logged.endswith(_NEARBY):
+            rewards[mode] = first.reward
+        # A correction also tells whether the nearest answer would have been right, at no cost.
+        if first.correction and "nearest" in self._costs and "nearest" not in rewards:
+            found = await review.experience.near(first.input, cases=self.options.cases.candidates)
+            own = {episode.id for episode in task}
+            others = self._standing([n for n in found.cases if n.record.parents[0] not in own])
+            if others and not logged.endswith(_NEARBY):
+                rewards["nearest"] = float(others[0].record.answer == first.correction)
+        return rewards
+
+    def _standing(self, cases: Sequence[Near[Case]]) -> list[Near[Case]]:
+        return still_standing(cases, self.options.correction_margin)
+
+    def _shares(self, state: Mapping[str, JsonValue]) -> Shares:
+        if "shares" not in state:
+            return self._opening_shares
+        shares = Shares.model_validate(state["shares"])
+        return (
+            shares if shares.modes.keys() == self._costs.keys() else shares.after((), self._costs)
+        )
+
+
+def _mode_of(logged: str) -> Mode | None:
+    """None for a read by another method."""
+    name = "none" if logged == HELD_OUT else logged.partition(",")[0]
+    return name if name in _EXTRA_CALLS else None
+
+
+def _part(state: Mapping[str, JsonValue], name: str) -> dict[str, Any]:
+    return cast(dict[str, Any], state.get(name, {}))
+
+
+def _with(settings: Settings, options: Record) -> Settings:
+    return settings.model_copy(update={"memory_options": options.model_dump(mode="json")})

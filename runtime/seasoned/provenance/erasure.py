@@ -1,0 +1,46 @@
+"""Removing forgotten text from the ledger: the journal, results and evaluations."""
+
+from collections.abc import Collection, Sequence
+
+from seasoned.lanes import MANIFEST, Manifest
+from seasoned.ledger.base import Ledger
+from seasoned.provenance.lineage import Lineage
+from seasoned.provenance.screening import records_in
+from seasoned.provenance.withdrawal import R, forgotten, forgotten_result
+from seasoned.records import Committed, Episode, Event, Revised
+
+_PAGE = 128
+
+
+async def erase_in_ledger(
+    ledger: Ledger, lineage: Lineage, fence: int, ids: Collection[str], by: Sequence[str]
+) -> None:
+    def blank(records: Sequence[R]) -> tuple[R, ...]:
+        return tuple(forgotten(each, by) if each.id in ids else each for each in records)
+
+    lane, position = lineage.namespace, 0
+    while events := await ledger.events(lane, position, _PAGE):
+        position, changed = events[-1][0], dict[int, Event]()
+        for at, event in events:
+            if not any(record.id in ids for record in records_in(event)):
+                continue
+            if isinstance(event, Committed):
+                changed[at] = Committed(episodes=blank(event.episodes))
+            elif isinstance(event, Revised):
+                changed[at] = Revised(items=blank(event.items))
+        if changed:
+            await ledger.overwrite(lane, fence, changed, ())
+    async for page in lineage.records(ids):
+        tasks = [record.task_id for record in page if isinstance(record, Episode)]
+        results = (await ledger.results(lane, tasks)).values()
+        await ledger.overwrite(lane, fence, {}, [forgotten_result(each) for each in results])
+
+
+async def drop_evaluations(ledger: Ledger, namespace: str) -> None:
+    """Their episodes may repeat the text, and they measured a memory that is no more."""
+    if stored := (await ledger.documents(namespace, [MANIFEST])).get(MANIFEST):
+        manifest = Manifest.model_validate_json(stored).model_copy(update={"evaluation": None})
+        await ledger.put_document(namespace, MANIFEST, manifest.model_dump_json())
+    for lane in await ledger.lanes():
+        if lane.startswith(f"{namespace}/eval/"):
+            await ledger.drop(lane)

@@ -1,0 +1,37 @@
+"""Carrying an order out from the command line, where no consolidator need be running."""
+
+from seasoned.loops.admitter import Admitter
+from seasoned.loops.leadership import Leadership
+from seasoned.loops.pacing import Pace
+from seasoned.loops.view import View
+from seasoned.parts import Parts
+from seasoned.provenance.figures import Reach
+from seasoned.provenance.lineage import Lineage
+from seasoned.provenance.orders import preview
+from seasoned.records import Ordered
+from seasoned.transfer import adopt
+
+
+async def carry_out(parts: Parts, order: Ordered) -> Reach:
+    """Apply it, or wait while the namespace's leader does."""
+    ledger, namespace = parts.ledger, parts.settings.namespace
+    reach = await preview(ledger, Lineage(parts.store, namespace), order)
+    await adopt(ledger, parts.store, parts.settings)
+    position = await ledger.append(namespace, order)
+    leadership, pace = Leadership(ledger, namespace, parts.settings), Pace()
+    while (await View.read(ledger, namespace)).admission.cursor < position:
+        if (fence := await leadership.take()) is None:
+            await pace.rest(busy=False)
+        else:
+            await leadership.during(fence, _admit(parts, fence, position))
+    return reach.model_copy(update={"applied": True})
+
+
+async def _admit(parts: Parts, fence: int, through: int) -> None:
+    admitter = Admitter(parts, fence)
+    await admitter.begin()
+    while admitter.applied < through:
+        [(_, event)] = await parts.ledger.events(parts.settings.namespace, admitter.applied, 1)
+        if not isinstance(event, Ordered):  # Only what a stopped run left needs the embedder.
+            await admitter.experience.open()
+        await admitter.step(tidying=False)  # This command may not know the namespace's limits.

@@ -1,0 +1,51 @@
+"""What an operator's order reaches, worked out alike for its preview and for the leader."""
+
+from seasoned.entries import kind_of
+from seasoned.errors import ConflictError
+from seasoned.ledger.base import Ledger
+from seasoned.provenance.descendants import descendants
+from seasoned.provenance.echoes import echoes
+from seasoned.provenance.figures import Reach
+from seasoned.provenance.history import trained_on
+from seasoned.provenance.lineage import Lineage
+from seasoned.records import Ordered
+from seasoned.store.base import Entry
+
+
+async def preview(ledger: Ledger, lineage: Lineage, order: Ordered) -> Reach:
+    """What the order would change now. Raises InputError if it makes no sense."""
+    root = await lineage.find(order.id)
+    if order.action == "approve" and not _approvable(root):
+        raise ConflictError(f"{order.id} is not a lesson that awaits approval.")
+    if order.action == "rollback" and "forgotten" in root.labels:
+        raise ConflictError(f"{order.id} is forgotten: roll back what was distilled from it.")
+    reach = await reach_of(ledger, lineage, order, root)
+    if order.action == "undo" and not reach.records:
+        raise ConflictError(f"{order.id} has no rollback to undo.")
+    return reach
+
+
+async def reach_of(ledger: Ledger, lineage: Lineage, order: Ordered, root: Entry) -> Reach:
+    reach = Reach()
+    match order.action:
+        case "approve":
+            entries = {root.id: root} if "pending" in root.labels else {}
+        case "forget":
+            entries = await lineage.entries(await echoes(lineage, root))
+        case "undo":
+            entries = await lineage.having("by", [root.id])
+        case "rollback":
+            found = await descendants(lineage, root, order.depth)
+            entries = found.reached
+            reach = Reach(spared=sorted(found.spared), beyond_depth=found.beyond_depth)
+    lists = {"episode": reach.episodes, "case": reach.cases, "lesson": reach.lessons}
+    for entry in sorted(entries.values(), key=lambda entry: (entry.born, entry.id)):
+        if order.action == "forget" or "forgotten" not in entry.labels:
+            lists[str(kind_of(entry))].append(entry.id)
+    reach.adapters = await trained_on(ledger, lineage.namespace, set(reach.episodes))
+    return reach
+
+
+def _approvable(entry: Entry) -> bool:
+    """One that is already active is too, so that a request may be repeated."""
+    return "lesson" in entry.labels and ("pending" in entry.labels or "active" in entry.labels)
