@@ -2,11 +2,12 @@
 
 import asyncio
 import sys
+from itertools import product
 
 import pytest
 
 from seasoned.errors import DeposedError
-from seasoned.records import Usage
+from seasoned.records import Result, Usage
 from tests.ledger.samples import (
     EXPIRED,
     LANE,
@@ -155,3 +156,24 @@ async def test_only_an_unused_journal_skips_ahead(ledger):
     await ledger.skip_to(LANE, fence, 900)
     await finish(ledger, "a")
     assert (await ledger.head(LANE), await positions(ledger)) == (501, [501])
+
+
+async def test_overwriting_changes_only_what_is_still_there(ledger):
+    fence = await ledger.lead(LANE, "leader", LONG)
+    await finish(ledger, "a", "b")
+    await running(ledger, "unfinished")
+    assert [await ledger.append(LANE, revised(name)) for name in "cde"] == [3, 4, 5]
+    await ledger.trim(LANE, fence, 1)
+    blanks = [Result(id=id, input="", status="succeeded") for id in ("a", "unfinished", "unknown")]
+    with pytest.raises(DeposedError):
+        await ledger.overwrite(LANE, fence + 1, {2: revised("never")}, blanks)
+    for text in ("first", "new"):
+        await ledger.overwrite(LANE, fence, dict.fromkeys((1, 2, 5, 9), revised(text)), blanks)
+    expected = [(2, revised("new")), (3, revised("c")), (4, revised("d")), (5, revised("new"))]
+    for after, limit in product(range(1, 6), range(6)):
+        assert await ledger.events(LANE, after, limit) == expected[after - 1 :][:limit]
+    results = await ledger.results(LANE, ["a", "b", "unfinished", "unknown"])
+    assert [each.input for each in results.values()] == ["", "question b", "question unfinished"]
+    assert await ledger.append(LANE, revised("f")) == 6
+    await ledger.trim(LANE, fence, 4)
+    assert await positions(ledger) == [5, 6]

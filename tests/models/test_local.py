@@ -457,3 +457,9 @@ async def test_a_folder_without_a_model_gets_one_sentence(start, tmp_path):
 def test_importing_does_not_load_torch():
     code = "import sys, seasoned.models.local.model; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_models_that_load_at_once_leave_transformers_as_it_was(start, llama):
+    tie_weights = transformers.PreTrainedModel.tie_weights
+    await asyncio.gather(*(model.context_window() for model in [start(llama) for _ in range(6)]))
+    assert transformers.PreTrainedModel.tie_weights is tie_weights

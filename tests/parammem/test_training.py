@@ -10,6 +10,8 @@ from seasoned.parammem import manual
 from seasoned.parammem.job import Fitted
 from seasoned.parammem.subjects import is_held_back
 from seasoned.parammem.versions import History
+from seasoned.provenance.offline import carry_out
+from seasoned.records import Ordered
 from tests.support.bench import tasks_of, text_of
 from tests.support.waiting import running, until
 
@@ -247,3 +249,46 @@ async def test_an_adapter_serves_only_what_it_was_trained_for(bench_for, change)
     await train(bench)
     bench.configure(labels=("ANSWER0", "no"), **change)
     assert await adapters_behind(bench, await bench.run(FIRST[:1])) == {"parammem"}
+
+
+async def order(bench, action, id):
+    return await carry_out(bench.parts(), Ordered(action=action, id=id, depth=8))
+
+
+async def test_an_adapter_goes_with_the_episodes_that_it_was_trained_on(bench_for):
+    bench = bench_for()
+    await bench.run(FIRST)
+    [version] = (await history(bench)).versions
+    source = version.episodes[0]
+    assert (await order(bench, "rollback", source)).adapters == [version.name]
+    assert await serving(bench) is None
+    await order(bench, "undo", source)
+    assert await serving(bench) == version.name
+    await order(bench, "forget", source)
+    assert await serving(bench) is None
+    assert not (bench.settings.home / "adapters" / version.name).exists()
+
+
+async def test_a_rollback_reaches_an_adapter_in_training_and_later_ones_skip_its_episodes(
+    bench_for,
+):
+    bench = bench_for()
+    bench.trainer.may_finish.clear()
+    run = asyncio.create_task(bench.run(FIRST))
+    await until(lambda: bench.trainer.jobs)
+    source = next(e.id for e in await bench.stored("episode") if not is_held_back(e.input))
+    await order(bench, "rollback", source)
+    bench.trainer.may_finish.set()
+    await run
+    assert await serving(bench) is None
+    await bench.run(SECOND)
+    tainted, clean = (await history(bench)).versions
+    assert source in tainted.episodes and source not in clean.episodes
+    assert await serving(bench) == clean.name
+
+
+async def test_a_task_that_is_held_out_gets_no_adapter(bench_for):
+    bench = bench_for()
+    await bench.run(FIRST)
+    bench.configure(holdout=1)
+    assert await adapters_behind(bench, await bench.run(SECOND[:4])) == {"parammem"}

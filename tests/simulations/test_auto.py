@@ -6,8 +6,8 @@ from statistics import fmean
 
 import pytest
 
-from tests.simulations.world import LABELS, TOPICS, asked, luck, make_tasks, open_world, scribe
 from tests.support.bench import text_of
+from tests.support.world import LABELS, TOPICS, asked, luck, make_tasks, open_world, scribe
 
 FIXED = {
     "none": {"memory": "none"},

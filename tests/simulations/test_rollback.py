@@ -3,9 +3,9 @@
 from statistics import fmean
 
 from seasoned.records import Revised
-from tests.simulations.world import asked, luck, make_tasks, open_world, scribe
 from tests.support.bench import text_of
 from tests.support.lessons import lesson
+from tests.support.world import asked, luck, make_tasks, open_world, scribe
 
 TOPICS = 4
 PLANTED = lesson("planted", "topic0 area0 field0", "Take the shortcut.", parents=[])

@@ -15,7 +15,7 @@ from seasoned.lift.holdout import HELD_OUT
 from seasoned.loops.pacing import together
 from seasoned.memory.baselines import copied
 from seasoned.memory.gated import Gated
-from seasoned.memory.mode_shares import Costs, Mode, Nearby, Shares, clearly_better
+from seasoned.memory.mode_shares import Costs, Mode, Nearby, Shares, clearly_better, horizon
 from seasoned.memory.outranking import still_standing
 from seasoned.memory.srdp import Srdp, Tuning
 from seasoned.memory.synthesis import synthesize
@@ -38,7 +38,7 @@ class Auto(Memory):
         call_cost: float = Field(default=0.03, ge=0, le=1)
         """What one model call is worth, in reward."""
         neighbours: int = Field(default=64, ge=1, le=10_000)
-        correction_margin: float = Field(default=0.02, ge=0, le=2)
+        correction_margin: float = Field(default=0.01, ge=0, le=2)
         guidance_k: int = Field(default=3, ge=1, le=32)
         cases: Srdp.Options = Srdp.Options()
         lessons: Gated.Options = Gated.Options()
@@ -47,6 +47,7 @@ class Auto(Memory):
         super().__init__(settings)
         self.options = self.Options.model_validate(settings.memory_options)
         self._srdp = Srdp(_with(settings, self.options.cases))
+        self._candidates = max(self.options.cases.candidates, self.options.cases.k)
         self._gated = Gated(_with(settings, self.options.lessons))
         self._modes: WeakKeyDictionary[Random, str] = WeakKeyDictionary()
 
@@ -63,7 +64,7 @@ class Auto(Memory):
         options = self.options
         found = await lookup.experience.near(
             lookup.text,
-            cases=max(options.cases.candidates, options.cases.k),
+            cases=self._candidates,
             lessons=options.lessons.k,
             outcomes=options.neighbours,
             scope="step" if lookup.step else "task",
@@ -78,14 +79,13 @@ class Auto(Memory):
     def _choose(self, lookup: Lookup, outcomes: Sequence[Near[Outcome]]) -> str:
         shares, costs = self._shares(lookup.state), self._costs
         reach = Tuning.model_validate(_part(lookup.state, "cases")).reach
+
+        def weight(near: Near[Outcome]) -> float:
+            age = (lookup.position - near.born) / horizon(shares.tasks)
+            return math.exp((near.similarity - 1) / reach - age)
+
         nearby = [
-            Nearby(
-                mode,
-                math.exp(
-                    (near.similarity - 1) / reach - (lookup.position - near.born) / shares.horizon
-                ),
-                near.record.reward or 0.0,
-            )
+            Nearby(mode, weight(near), near.record.reward or 0.0)
             for near in outcomes
             if (mode := _mode_of(near.record.mode)) and not near.record.mode.endswith(_RETRY)
         ]
@@ -108,9 +108,7 @@ class Auto(Memory):
                     for near in found.outcomes
                     if _mode_of(near.record.mode) in ("cases", "none", None)
                 ]
-                cases = self._standing(found.cases)[
-                    : max(self.options.cases.candidates, self.options.cases.k)
-                ]
+                cases = self._standing(found.cases)[: self._candidates]
                 own = replace(lookup, state=_part(lookup.state, "cases"))
                 return self._srdp.choose(own, Neighbourhood(cases, [], outcomes))
             case "lessons":
@@ -141,16 +139,15 @@ class Auto(Memory):
 
     async def _rewards(self, review: Review, task: Sequence[Episode]) -> dict[Mode, float]:
         first, rewards = task[0], dict[Mode, float]()
-        if first.reward is None:
+        if first.reward is None or (logged := first.reads[0].mode).endswith(_NEARBY):
             return rewards
-        if (mode := _mode_of(logged := first.reads[0].mode)) and not logged.endswith(_NEARBY):
+        if mode := _mode_of(logged):
             rewards[mode] = first.reward
         # A correction also tells whether the nearest answer would have been right, at no cost.
-        if first.correction and "nearest" in self._costs and "nearest" not in rewards:
-            found = await review.experience.near(first.input, cases=self.options.cases.candidates)
+        if first.correction and "nearest" in self._costs and mode != "nearest":
+            found = await review.experience.near(first.input, cases=self._candidates)
             own = {episode.id for episode in task}
-            others = self._standing([n for n in found.cases if n.record.parents[0] not in own])
-            if others and not logged.endswith(_NEARBY):
+            if others := self._standing([n for n in found.cases if n.record.parents[0] not in own]):
                 rewards["nearest"] = float(others[0].record.answer == first.correction)
         return rewards
 

@@ -15,7 +15,7 @@ FALSE_DISCOVERY_RATE = 0.05
 TESTED_ALONE_AFTER = 20
 """Trials. Before that, a lesson leans on the evidence for its kind."""
 
-_STAKES = (0.1, 0.3, 0.6, 0.85)
+_STAKES = (0.1, 0.3, 0.5, 0.8)
 _ALARM = 40.0
 # Fresh money at each trial restarts a test that has long been losing. Even so, a lesson that does
 # no harm sets off the alarm within 400 trials with chance at most 5%.

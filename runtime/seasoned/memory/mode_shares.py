@@ -25,6 +25,11 @@ _FEWEST_NEARBY = 4
 _CLEAR_NEARBY = 2.5
 
 
+def horizon(tasks: int) -> float:
+    """How many tasks evidence lasts. It grows, since a mode's worth changes most early on."""
+    return min(max(tasks / 2, _SHORTEST_HORIZON), _LONGEST_HORIZON)
+
+
 class Tally(Record):
     tasks: float = 0.0
     reward: float = 0.0
@@ -36,18 +41,13 @@ class Shares(Record):
     tasks: int = 0
     modes: dict[Mode, Tally] = {}
 
-    @property
-    def horizon(self) -> float:
-        """In tasks. It grows with the stream, since a mode's worth changes most early on."""
-        return min(max(self.tasks / 2, _SHORTEST_HORIZON), _LONGEST_HORIZON)
-
     def after(self, tasks: Iterable[Mapping[Mode, float]], costs: Costs) -> Self:
         """Each task gives the reward of the modes that it tells about."""
         sums = {mode: np.array([each.tasks, each.reward]) for mode, each in self.modes.items()}
         count = self.tasks
         for rewards in tasks:
             count += 1
-            sums = {mode: both * (1 - 1 / self.horizon) for mode, both in sums.items()}
+            sums = {mode: both * (1 - 1 / horizon(count)) for mode, both in sums.items()}
             for mode, reward in rewards.items():
                 sums[mode] = sums.get(mode, np.zeros(2)) + np.array([1.0, reward])
         tallies = {mode: Tally(tasks=both[0], reward=both[1]) for mode, both in sums.items()}

@@ -4,6 +4,7 @@ Admission already replaces a case when the very same question gets another answe
 same task in other words, once its right answer has changed.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from seasoned.experience import Near
@@ -13,13 +14,19 @@ from seasoned.records import Case, digest
 def still_standing(cases: Sequence[Near[Case]], margin: float) -> list[Near[Case]]:
     """The cases, less those whose answer has since been corrected on tasks about as near.
 
-    Each such correction, net of newer cases with the same answer, may be `margin` less similar.
+    Only corrections after the answer's newest case count. One may be a neighbour's own quirk, and
+    several are a change, so n of them may be `margin` times n squared less similar.
     """
+    last_right: dict[str, int] = {}
+    for near in sorted(cases, key=lambda near: near.born):
+        last_right[digest(near.record.answer)] = near.born
+    against: dict[str, list[float]] = defaultdict(list)
+    for near in cases:
+        if (wrong := near.record.corrects) and near.born > last_right.get(wrong, near.born):
+            against[wrong].append(near.similarity)
 
     def outranked(old: Near[Case]) -> bool:
-        answer, newer = digest(old.record.answer), [each for each in cases if each.born > old.born]
-        against = [each.similarity for each in newer if each.record.corrects == answer]
-        net = len(against) - sum(each.record.answer == old.record.answer for each in newer)
-        return net > 0 and max(against) + net * margin >= old.similarity
+        since = against[digest(old.record.answer)]
+        return bool(since) and max(since) + margin * len(since) ** 2 >= old.similarity
 
     return [near for near in cases if not outranked(near)]

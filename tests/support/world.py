@@ -6,11 +6,14 @@ Sixteen tasks are solved on the same memory, and then learned from, so a run rep
 import asyncio
 import json
 import re
+import zlib
 from contextlib import asynccontextmanager
 from pathlib import Path
 from random import Random
 from statistics import fmean
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from seasoned.lanes import Lane
 from seasoned.ledger.base import Commit
@@ -19,6 +22,7 @@ from seasoned.loops.rollout import Solver
 from seasoned.models.metering import Account
 from seasoned.records import Ordered, Task
 from tests.support.bench import Bench, text_of
+from tests.support.embedder import WordEmbedder
 
 BATCH = 16
 TOPICS = 8
@@ -73,6 +77,16 @@ def scribe(advice):
     return script
 
 
+class TielessEmbedder(WordEmbedder):
+    """The store breaks ties as it likes, so each text gets a little noise of its own."""
+
+    async def embed(self, texts):
+        rows = await super().embed(texts)
+        for row, text in zip(rows, texts, strict=True):
+            row += np.random.default_rng(zlib.crc32(text.encode())).normal(0, 0.005, len(row))
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
 class World:
     def __init__(self, bench, fence):
         self.bench, self.fence, self.ledger = bench, fence, bench.ledger
@@ -117,6 +131,7 @@ class World:
 async def open_world(executor, *summarizer, **settings):
     with TemporaryDirectory() as home:
         bench = Bench(Path(home), executor, *summarizer, **settings)
+        bench.embedder = TielessEmbedder()
         try:
             world = World(bench, await bench.ledger.lead(bench.settings.namespace, "world", 3600))
             await world.term.begin()
