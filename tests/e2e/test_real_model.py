@@ -17,6 +17,7 @@ def test_a_stream_on_ray_serve_with_the_real_model_and_embedder(tmp_path):
     flags = (
         *("--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--env", "choice", "--concurrency", 2),
         *("--set", "summarizer.model=./not-a-model", "--set", "max_lag=0"),
+        *("--memory", "srdp", "--set", "holdout=0"),
     )
     with Command("run", "tasks.jsonl", *flags, "--out", "out.jsonl", "--json", cwd=tmp_path) as run:
         run.until(lambda: "Learning" in run.stderr, 280)

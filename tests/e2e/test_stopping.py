@@ -16,7 +16,7 @@ TASKS = 30
 @pytest.fixture
 def run(server, tmp_path):
     write_quiz(tmp_path / "tasks.jsonl", TASKS)
-    flags = "--memory", "srdp", "--concurrency", 4, "--out", "out.jsonl"
+    flags = "--concurrency", 4, "--out", "out.jsonl"
     return "run", "tasks.jsonl", *served_by(server), *flags
 
 

@@ -21,7 +21,8 @@ def test_a_mode_must_earn_its_calls():
     assert shares_after(2000, none=0.3, cases=0.5, guidance=0.52).best(COSTS) == "cases"
     earned = shares_after(2000, none=0.3, cases=0.5, guidance=0.6)
     assert earned.modes["guidance"].share > 0.9
-    assert shares_after(0).modes["guidance"].share == pytest.approx(DEAR_SHARE)
+    untried = [shares_after(n, none=0.5, cases=0.5).modes["guidance"].share for n in (31, 32)]
+    assert untried == pytest.approx([0, DEAR_SHARE])
 
 
 def test_a_few_lucky_tasks_do_not_decide_and_old_evidence_fades():
@@ -70,4 +71,5 @@ async def test_answers_are_reused_only_where_the_environment_allows(env):
         reused = sum(each.stop == "reused" for each in episodes[-32:])
         assert reused >= 30 if env == "choice" else not reused
         modes = Counter(each.reads[0].mode for each in episodes)
-        assert 0 < len(world.bench.summarizer.requests) <= modes["lessons"] + modes["guidance"]
+        assert modes["lessons"] or env == "choice"
+        assert len(world.bench.summarizer.requests) <= modes["lessons"] + modes["guidance"]

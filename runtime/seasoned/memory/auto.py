@@ -15,7 +15,15 @@ from seasoned.lift.holdout import HELD_OUT
 from seasoned.loops.pacing import together
 from seasoned.memory.baselines import copied
 from seasoned.memory.gated import Gated
-from seasoned.memory.mode_shares import Costs, Mode, Nearby, Shares, clearly_better, horizon
+from seasoned.memory.mode_shares import (
+    EXTRA_CALLS,
+    Costs,
+    Mode,
+    Nearby,
+    Shares,
+    clearly_better,
+    horizon,
+)
 from seasoned.memory.outranking import still_standing
 from seasoned.memory.srdp import Srdp, Tuning
 from seasoned.memory.synthesis import synthesize
@@ -24,7 +32,6 @@ from seasoned.protocols import Lookup, Memory, Recall, Review, Revision
 from seasoned.records import Case, Episode, Outcome, Record
 from seasoned.settings import Settings
 
-_EXTRA_CALLS: dict[Mode, int] = {"none": 0, "cases": 0, "lessons": 1, "guidance": 1, "nearest": -1}
 # A read's logged mode says why it was chosen. Only a plain one is a fair sample of the stream.
 _NEARBY, _RETRY = ", nearby", ", retry"
 _FOLLOW_NEARBY = 0.9
@@ -34,7 +41,7 @@ _RECENT_CASES = 8
 
 class Auto(Memory):
     class Options(Record):
-        modes: tuple[Mode, ...] = Field(default=tuple(_EXTRA_CALLS), min_length=1)
+        modes: tuple[Mode, ...] = Field(default=tuple(EXTRA_CALLS), min_length=1)
         call_cost: float = Field(default=0.03, ge=0, le=1)
         """What one model call is worth, in reward."""
         neighbours: int = Field(default=64, ge=1, le=10_000)
@@ -54,7 +61,7 @@ class Auto(Memory):
     @cached_property
     def _costs(self) -> Costs:
         offered = [m for m in self.options.modes if m != "nearest" or reuses_answers(self.settings)]
-        return {mode: _EXTRA_CALLS[mode] * self.options.call_cost for mode in offered or ["none"]}
+        return {mode: EXTRA_CALLS[mode] * self.options.call_cost for mode in offered or ["none"]}
 
     @cached_property
     def _opening_shares(self) -> Shares:
@@ -166,7 +173,7 @@ class Auto(Memory):
 def _mode_of(logged: str) -> Mode | None:
     """None for a read by another method."""
     name = "none" if logged == HELD_OUT else logged.partition(",")[0]
-    return name if name in _EXTRA_CALLS else None
+    return name if name in EXTRA_CALLS else None
 
 
 def _part(state: Mapping[str, JsonValue], name: str) -> dict[str, Any]:

@@ -13,8 +13,11 @@ Mode = Literal["none", "cases", "lessons", "guidance", "nearest"]
 Costs = Mapping[Mode, float]
 """The modes on offer, and what each costs in reward, beyond a plain attempt."""
 
+EXTRA_CALLS: dict[Mode, int] = {"none": 0, "cases": 0, "lessons": 1, "guidance": 1, "nearest": -1}
 DEAR_SHARE = 0.08
 """The most tasks that a mode which calls the summarizer gets, until it is the best."""
+DEAR_AFTER = 32
+"""Tasks. Until then it gets none, as there is little to summarise or to compare it with."""
 
 _HEAD_START: dict[Mode, float] = {"cases": 0.15}
 _PRIOR_TASKS = 6.0
@@ -82,9 +85,10 @@ class Shares(Record):
         drawn = np.random.default_rng(self.tasks).normal(means, errors, (_SAMPLES, len(costs)))
         wins = np.bincount(drawn.argmax(axis=1), minlength=len(costs)) / _SAMPLES
         best, shares = self.best(costs), dict(zip(costs, wins.tolist(), strict=True))
-        for mode, cost in costs.items():
-            if cost > 0 and mode != best:
-                excess = max(shares[mode] - DEAR_SHARE, 0.0)
+        most = DEAR_SHARE if self.tasks >= DEAR_AFTER else 0.0
+        for mode in costs:
+            if EXTRA_CALLS[mode] > 0 and mode != best:
+                excess = max(shares[mode] - most, 0.0)
                 shares[mode], shares[best] = shares[mode] - excess, shares[best] + excess
         return shares
 

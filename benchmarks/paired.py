@@ -1,0 +1,33 @@
+"""The paired difference between two namespaces' latest runs, on the tasks that both held out.
+
+python benchmarks/paired.py HOME NAMESPACE OTHER
+"""
+
+import asyncio
+import sys
+from collections import Counter
+from pathlib import Path
+
+from seasoned.ledger.connect import open_ledger
+from seasoned.report.summary import RunResults, read_manifest
+from seasoned.report.wording import lift_with_interval
+from seasoned.settings import Settings
+from seasoned.stats.intervals import paired_rates
+
+
+async def main(home: str, *namespaces: str) -> None:
+    ledger = open_ledger(Settings(home=Path(home)))
+    ours, theirs = [
+        (await RunResults.read(ledger, name, await read_manifest(ledger, name))).with_memory
+        for name in namespaces
+    ]
+    await ledger.close()
+    both = RunResults({}, ours, theirs).pairs()
+    outcomes = Counter((a.status, b.status) for a, b in both)
+    gained, lost = outcomes["succeeded", "failed"], outcomes["failed", "succeeded"]
+    difference = lift_with_interval(paired_rates(gained, lost, len(both)))
+    print(f"{difference} points on {len(both)} tasks: {gained} gained, {lost} lost")
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
