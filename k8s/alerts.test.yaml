@@ -88,11 +88,11 @@ tests:
       - {series: 'seasoned_model_calls_total{job="seasoned", memory_namespace="a", role="executor"}', values: 0+10x200}
       - {series: 'seasoned_unreadable_replies_total{job="seasoned", memory_namespace="a", role="executor"}', values: 0+1x200}
       - {series: 'seasoned_lift{job="seasoned", memory_namespace="a", span="all", value="high"}', values: 0.3x200}
-      - {series: 'seasoned_lift{job="seasoned", memory_namespace="a", span="previous_epoch", value="high"}', values: NaNx200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="a", span="previous_epoch", value="high"}', values: NaN+0x200}
       - {series: 'seasoned_lift{job="seasoned", memory_namespace="a", span="current_epoch", value="high"}', values: -0.1x200}
       - {series: 'seasoned_lift{job="seasoned", memory_namespace="unsure", span="all", value="high"}', values: 0.1x200}
       - {series: 'seasoned_lift{job="seasoned", memory_namespace="unsure", span="all", value="estimate"}', values: -0.2x200}
-      - {series: 'seasoned_lift{job="seasoned", memory_namespace="new", span="all", value="high"}', values: NaNx200}
+      - {series: 'seasoned_lift{job="seasoned", memory_namespace="new", span="all", value="high"}', values: NaN+0x200}
       - {series: 'seasoned_training_failed{job="seasoned", memory_namespace="a"}', values: 0x190 1x10}
       - {series: 'seasoned_training_failed{job="seasoned", memory_namespace="b"}', values: 1x190 0x10}
     alert_rule_test:

@@ -35,3 +35,7 @@ def store_folder(settings: Settings) -> Path:
 
 def report_path(settings: Settings) -> Path:
     return settings.home / "reports" / f"{settings.namespace}.html"
+
+
+def delete_report(settings: Settings) -> None:
+    report_path(settings).unlink(missing_ok=True)

@@ -65,6 +65,8 @@ def item_entry(item: Case | Lesson, born: int, position: int, vector: Vector) ->
         labels += [f"scope:{item.scope}", question_label(item)]
     elif item.state in ("pending", "quarantined") or _harmful(item):
         labels.append(DORMANT)
+    elif item.state == "active" and item.trials and item.trials.standing == "probation":
+        labels.append("probation")
     labels += _withdrawal(item)
     return Entry(item.id, tuple(labels), born, position, item.model_dump_json(), vector=vector)
 

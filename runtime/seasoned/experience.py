@@ -150,6 +150,11 @@ class Experience:
         found = await self.store.search(self.namespace, queries)
         return [near.record for near in _parse([hit for hits in found for hit in hits], Lesson)]
 
+    async def longest_on_probation(self, limit: int) -> list[Lesson]:
+        labels = ("probation", f"env:{self.env}")
+        entries = await self.store.by_age(self.namespace, labels, limit, newest=False)
+        return [Lesson.model_validate_json(entry.summary) for entry in entries]
+
     async def episodes(self, ids: Sequence[str]) -> dict[str, Episode]:
         entries = await self.store.get(self.namespace, ids, whole=True)
         return {

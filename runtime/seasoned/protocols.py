@@ -117,6 +117,8 @@ class Recall:
     value: float | None = None
     draws: tuple[Draw, ...] = ()
     """For each lesson that was shown or withheld by chance."""
+    guess: str | None = None
+    """Logged for `consolidate`: the digest of an answer that could have been given instead."""
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,8 @@ class Read(Record):
     """Which way the method chose to use experience, where it has several."""
     value: float | None = None
     """The method's estimate of the return from this state."""
+    guess: str | None = None
+    """The digest of an answer that it could have reused, which a correction can then score."""
     calls: int = 0
     """Model calls that the read itself made."""
 
@@ -239,6 +241,8 @@ class Lesson(Record):
     env: str
     metadata: dict[str, str] = {}
     parents: tuple[str, ...]
+    absorbed: int = 0
+    """How many of the last parents only taught it again, and wrote none of it."""
     uses: int = 0
     successes: int = 0
     trials: Trials | None = None

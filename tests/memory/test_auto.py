@@ -7,7 +7,7 @@ import pytest
 from seasoned.experience import Near
 from seasoned.memory.mode_shares import DEAR_SHARE, Nearby, Shares, clearly_better
 from seasoned.memory.outranking import still_standing
-from seasoned.records import Case, digest
+from seasoned.records import Case, Task, digest
 from tests.support.world import LABELS, make_tasks, open_world, scribe
 
 COSTS = {"none": 0.0, "cases": 0.0, "guidance": 0.03}
@@ -59,6 +59,20 @@ def case(answer, similarity, born, wrong=None):
 def test_newer_corrections_outrank_an_older_case(others, stands):
     old = case("old", 0.9, 5)
     assert (old in still_standing([old, *others], 0.02)) == stands
+
+
+async def test_nearest_is_scored_only_on_what_it_knew_at_the_time():
+    """Each topic comes in one burst, so its cases arrive only after all of its tasks."""
+    settings = {"memory": "auto", "env": "choice", "labels": LABELS}
+    async with open_world(lambda _: LABELS[-1], scribe(lambda _: "advice"), **settings) as world:
+        for n in range(4):
+            burst = [
+                Task(id=f"{n}-{i}", input=f"on{n} t{i}", expected=LABELS[n]) for i in range(16)
+            ]
+            await world.stream(burst[: 8 if n < 3 else 16])
+        [state] = (await world.bench.view()).method.states.values()
+        nearest = Shares.model_validate(state["shares"]).modes["nearest"]
+        assert nearest.tasks > 20 and nearest.reward == 0
 
 
 @pytest.mark.parametrize("env", ["answer", "choice"])

@@ -98,3 +98,18 @@ async def test_no_wording_is_shown_before_it_is_approved():
         reworded = pending.model_copy(update={"state": "active", "content": "other"})
         [held] = await held_for_approval(world.bench.experience, [reworded])
         assert held.state == "pending"
+
+
+async def test_probation_ends_for_a_lesson_that_is_never_retrieved(make_bench):
+    desk = Desk(make_bench, "gated", probation_tasks=2)
+    proven = Trials(standing="proven")
+    await desk.plant(lesson("idle", trials=Trials()), lesson("proven", trials=proven))
+    for states in (["active", "active"], ["retired", "active"]):
+        await desk.review(episode(reward=None))
+        assert [(await desk.item(id)).state for id in ("idle", "proven")] == states
+
+
+async def test_evaluation_shows_a_proven_lesson_whatever_the_odds(make_bench):
+    desk = Desk(make_bench, "gated", withheld=0.05)
+    await desk.plant(lesson("a", trials=Trials(standing="proven")))
+    assert all([(await desk.read(frozen=True, seed=seed)).items for seed in range(40)])

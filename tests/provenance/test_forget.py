@@ -9,8 +9,8 @@ from seasoned.report.page import write_report
 from seasoned.report.summary import read_manifest
 from tests.support.bench import tasks_of, text_of
 from tests.support.embedder import WordEmbedder
-from tests.support.lessons import lesson
-from tests.support.world import make_tasks
+from tests.support.lessons import episode, lesson
+from tests.support.world import make_tasks, open_world
 
 CANARY = "secret7f3a"
 SOURCE = Task(id="source", input=f"topic0 area0 field0 detail0 task999 {CANARY}", expected="right")
@@ -92,3 +92,49 @@ async def test_it_leaves_reports_and_evaluations_and_no_other_namespace(make_ben
     assert sum("/eval/" in lane for lane in await bench.ledger.lanes()) == 2
     bench.configure(namespace="kept")
     assert (await bench.stored("case"))[0].answer == CANARY
+
+
+async def test_forgetting_an_echo_finds_its_source(spread):
+    echo = [each for each in await spread.bench.stored("lesson") if CANARY in each.content][-1]
+    await spread.order("forget", echo.id)
+    assert CANARY not in await everything(spread.bench)
+
+
+async def test_an_evicted_case_still_takes_its_echoes_along(spread):
+    blank = dict.fromkeys(("input", "prompt", "answer"), "") | {"state": "evicted"}
+    case = (await origin(spread, "case")).model_copy(update=blank)
+    await spread.journal(Revised(items=(case,)))
+    await spread.order("forget", case.id)
+    assert CANARY not in await everything(spread.bench)
+
+
+async def test_a_retry_that_was_shown_nothing_does_not_make_a_word_common(spread):
+    for n in range(2):
+        first = episode(f"other {n}", 0.0, CANARY, shown=[(await origin(spread, "case")).id])
+        retry = episode(f"other {n}", 0.0, CANARY, attempt=1)
+        await spread.bench.experience.insert([(2, first), (2, retry)])
+    await spread.order("forget", (await origin(spread, "case")).id)
+    assert CANARY not in await everything(spread.bench)
+
+
+async def test_a_fusion_in_flight_cannot_bring_the_text_back(spread):
+    source = await origin(spread, "episode")
+    await spread.journal(Revised(items=(lesson("sound"),)))
+    await spread.order("forget", source.id)
+    await spread.journal(
+        Revised(items=(lesson("sound", "", CANARY, parents=["origin", source.id]),))
+    )
+    assert CANARY not in await everything(spread.bench)
+
+
+async def test_tasks_that_only_share_a_label_keep_their_cases_and_results():
+    async with open_world(lambda _: "right", memory="cases", feedback="outcome") as world:
+        await world.stream(tasks(0, 1))
+        await world.stream(tasks(1, 16))
+        running, case = await world.solve(tasks(17, 16)), (await world.bench.stored("case"))[0]
+        assert any(case.id in commit.result.shown for commit in running)
+        await world.order("forget", case.id)
+        await world.ledger.commit(world.namespace, running)
+        await world.term.catch_up()
+        assert len(await world.bench.stored("case")) == 32
+        assert {result.output for result in await world.bench.results(tasks(1, 32))} == {"right"}

@@ -138,3 +138,15 @@ async def test_reproduction_is_read_off_the_provenance(family):
     await family.journal(Revised(items=(lesson("bad"), *heirs)))
     found = await reproduction(family.bench.store, "default")
     assert dict(found) == {"flagged": 2, "q": 7 / 20, "eta": 2 / 7, "alpha": 1 / 2}
+
+
+async def test_retries_go_too_and_a_lesson_that_was_only_taught_again_stays(family):
+    first = episode("retried", 0.0, id="try1", shown=["root"])
+    await family.journal(Committed(episodes=(first, episode("retried", id="try2", attempt=1))))
+    repeated = lesson("repeated", parents=["clean", "e1"], absorbed=1)
+    await family.journal(Revised(items=(repeated, lesson("fused", parents=["clean", "e1"]))))
+    await family.order("rollback", "root")
+    assert await retrievable(family) == {"other", "clean", "corrected", "twice", "repeated"}
+    stored = await family.bench.dump()
+    await Term(family.bench.parts(), family.fence).catch_up()
+    assert await family.bench.dump() == stored

@@ -28,11 +28,11 @@ def forget(
     json: flags.Json = False,
 ) -> None:
     """Erase an item's text for good, and that of the relatives which repeat it."""
-    from seasoned_deploy.home import report_path
+    from seasoned_deploy.home import delete_report
 
     _give(settings, Ordered(action="forget", id=id), not dry_run, json)
     if not dry_run:
-        report_path(settings).unlink(missing_ok=True)
+        delete_report(settings)
 
 
 @flags.with_settings(flags.STORAGE, flags.EMBEDDER)
@@ -94,7 +94,7 @@ def _described(order: Ordered, reach: Reach) -> str:
     lines += [listed(noun, ids) for noun, ids in kinds.items() if ids] or ["  nothing"]
     if reach.spared:
         lines += ["Spared, since a correction or another episode supports them:"]
-        lines += [listed("case", reach.spared)]
+        lines += [listed("item", reach.spared)]
     if reach.beyond_depth:
         lines += [f"--depth {order.depth} leaves out {counted(reach.beyond_depth, 'episode')}."]
     return "\n".join(lines)

@@ -8,6 +8,7 @@ from seasoned.provenance.figures import Items, Provenance, Reach
 from seasoned.records import ItemState, Ordered
 from seasoned.service import wire
 from seasoned.service.curator import Curator
+from seasoned_deploy.home import delete_report
 from seasoned_deploy.service.routing import MAX_PAGE, AtDesk, Namespace, guarded_router
 
 memory = guarded_router("memory")
@@ -36,7 +37,10 @@ async def show(id: str, desk: AtDesk, namespace: Namespace) -> Provenance:
 async def forget(id: str, desk: AtDesk, namespace: Namespace, dry_run: bool = False) -> Reach:
     """Erase its text, and that of the relatives which repeat it. This cannot be undone."""
     order = Ordered(action="forget", id=id)
-    return await Curator(desk, namespace).order(order, confirmed=not dry_run)
+    reach = await Curator(desk, namespace).order(order, confirmed=not dry_run)
+    if reach.applied:
+        delete_report(desk.settings.model_copy(update={"namespace": namespace}))
+    return reach
 
 
 @memory.post("/memory/{id}/rollback")

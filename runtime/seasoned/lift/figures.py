@@ -38,7 +38,9 @@ class SpanLift(Difference):
     worst_case: tuple[float, float] = Field(
         description="The estimate if every unknown reward went against memory, and if for it."
     )
-    tokens: Difference | None = Field(description="Per task, as is `calls`.")
+    tokens: Difference | None = Field(
+        description="Per task, as is `calls`. The slow loop's are not in it."
+    )
     calls: Difference | None
 
 

@@ -56,7 +56,7 @@ class Admitter:
             events = list(takewhile(lambda each: not isinstance(each[1], Ordered), events))
             screened, barred = await self._warden.screen(events)
             turnover, through = await admit(self.experience, screened, barred), events[-1][0]
-            await self._warden.settle(screened)
+            await self._warden.settle(events, screened)
         if through > before.cursor:
             fresh = [(position, event) for position, event in events if position > before.cursor]
             await self._publish(before, through, fresh, turnover, tidying)

@@ -132,7 +132,7 @@ class Conversation:
 
 
 def _logged(read: Read, recall: Recall) -> Read:
-    logged = ("shown", "notes", "draws", "mode", "value")
+    logged = ("shown", "notes", "draws", "mode", "value", "guess")
     return read.model_copy(update={name: getattr(recall, name) for name in logged})
 
 

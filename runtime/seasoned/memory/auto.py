@@ -12,7 +12,6 @@ from pydantic import Field, JsonValue
 
 from seasoned.experience import Near, Neighbourhood
 from seasoned.lift.holdout import HELD_OUT
-from seasoned.loops.pacing import together
 from seasoned.memory.baselines import copied
 from seasoned.memory.gated import Gated
 from seasoned.memory.mode_shares import (
@@ -29,7 +28,7 @@ from seasoned.memory.srdp import Srdp, Tuning
 from seasoned.memory.synthesis import synthesize
 from seasoned.plugins import reuses_answers
 from seasoned.protocols import Lookup, Memory, Recall, Review, Revision
-from seasoned.records import Case, Episode, Outcome, Record
+from seasoned.records import Episode, Outcome, Record, digest
 from seasoned.settings import Settings
 
 # A read's logged mode says why it was chosen. Only a plain one is a fair sample of the stream.
@@ -81,7 +80,11 @@ class Auto(Memory):
         if lookup.random not in self._modes:  # It holds for all of an attempt's steps.
             self._modes[lookup.random] = self._choose(lookup, found.outcomes)
         logged = self._modes[lookup.random]
-        return replace(await self._recall(_mode_of(logged), lookup, found), mode=logged)
+        found = replace(found, cases=still_standing(found.cases, options.correction_margin))
+        recall = await self._recall(_mode_of(logged), lookup, found)
+        guessing = "nearest" in self._costs and found.cases
+        guess = digest(found.cases[0].record.answer) if guessing else None
+        return replace(recall, mode=logged, guess=guess)
 
     def _choose(self, lookup: Lookup, outcomes: Sequence[Near[Outcome]]) -> str:
         shares, costs = self._shares(lookup.state), self._costs
@@ -107,7 +110,7 @@ class Auto(Memory):
     async def _recall(self, mode: Mode | None, lookup: Lookup, found: Neighbourhood) -> Recall:
         match mode:
             case "nearest" if not lookup.step:
-                return copied(lookup, self._standing(found.cases))
+                return copied(lookup, found.cases)
             case "cases":
                 # What other modes showed says nothing of a case's worth.
                 outcomes = [
@@ -115,7 +118,7 @@ class Auto(Memory):
                     for near in found.outcomes
                     if _mode_of(near.record.mode) in ("cases", "none", None)
                 ]
-                cases = self._standing(found.cases)[: self._candidates]
+                cases = found.cases[: self._candidates]
                 own = replace(lookup, state=_part(lookup.state, "cases"))
                 return self._srdp.choose(own, Neighbourhood(cases, [], outcomes))
             case "lessons":
@@ -128,7 +131,7 @@ class Auto(Memory):
         return Recall()
 
     async def consolidate(self, review: Review) -> Revision:
-        rewards = await together(*(self._rewards(review, task) for task in review.tasks))
+        rewards = [_rewards(task[0]) for task in review.tasks]
         shares = self._shares(review.state).after(rewards, self._costs)
         # Lessons are distilled only from their own mode's tasks, so their cost follows its share.
         taught = [task for task in review.tasks if _mode_of(task[0].reads[0].mode) == "lessons"]
@@ -144,23 +147,6 @@ class Auto(Memory):
         }
         return Revision(gated.items, state)
 
-    async def _rewards(self, review: Review, task: Sequence[Episode]) -> dict[Mode, float]:
-        first, rewards = task[0], dict[Mode, float]()
-        if first.reward is None or (logged := first.reads[0].mode).endswith(_NEARBY):
-            return rewards
-        if mode := _mode_of(logged):
-            rewards[mode] = first.reward
-        # A correction also tells whether the nearest answer would have been right, at no cost.
-        if first.correction and "nearest" in self._costs and mode != "nearest":
-            found = await review.experience.near(first.input, cases=self._candidates)
-            own = {episode.id for episode in task}
-            if others := self._standing([n for n in found.cases if n.record.parents[0] not in own]):
-                rewards["nearest"] = float(others[0].record.answer == first.correction)
-        return rewards
-
-    def _standing(self, cases: Sequence[Near[Case]]) -> list[Near[Case]]:
-        return still_standing(cases, self.options.correction_margin)
-
     def _shares(self, state: Mapping[str, JsonValue]) -> Shares:
         if "shares" not in state:
             return self._opening_shares
@@ -168,6 +154,18 @@ class Auto(Memory):
         return (
             shares if shares.modes.keys() == self._costs.keys() else shares.after((), self._costs)
         )
+
+
+def _rewards(first: Episode) -> dict[Mode, float]:
+    """What a task's first attempt tells about the modes."""
+    read, rewards = first.reads[0], dict[Mode, float]()
+    if first.reward is None or read.mode.endswith(_NEARBY):
+        return rewards
+    if read.guess and first.correction:
+        rewards["nearest"] = float(read.guess == digest(first.correction))
+    if mode := _mode_of(read.mode):
+        rewards[mode] = first.reward
+    return rewards
 
 
 def _mode_of(logged: str) -> Mode | None:

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from pydantic import Field, PositiveInt
 
-from seasoned.records import Draw, Record, Trials
+from seasoned.records import Draw, Record, Standing, Trials
 
 FALSE_DISCOVERY_RATE = 0.05
 TESTED_ALONE_AFTER = 20
@@ -41,15 +41,15 @@ class Docket(Record):
     kinds: dict[str, Trials] = {}
     """Pooled by the lessons' source."""
 
+    def presumed(self, trials: Trials, kind: str) -> Standing:
+        """Its own standing, or its kind's while it has been tried too little."""
+        leaning = trials.standing == "probation" and trials.count < TESTED_ALONE_AFTER
+        return (self.kinds.get(kind, trials) if leaning else trials).standing
+
     def chance_of_showing(self, trials: Trials, kind: str, options: GateOptions) -> float:
-        if trials.standing == "proven":
-            return 1 - options.withheld_once_proven
-        if trials.count < TESTED_ALONE_AFTER and (pooled := self.kinds.get(kind)):
-            if pooled.standing == "proven":
-                return 1 - options.withheld_once_proven
-            if pooled.standing == "harmful":
-                return options.withheld_once_proven
-        return 1 - options.withheld
+        seldom = options.withheld_once_proven
+        chances = {"proven": 1 - seldom, "harmful": seldom}
+        return chances.get(self.presumed(trials, kind), 1 - options.withheld)
 
     def pooling(self, kind: str, draw: Draw, reward: float) -> "Docket":
         """A kind's standing follows its recent trials, and may change back."""
@@ -73,7 +73,7 @@ class Docket(Record):
             standing = "harmful"
         elif standing == "probation" and docket._proves(trials):
             standing, docket = "proven", docket.model_copy(update={"proven": docket.proven + 1})
-        elif standing == "probation" and docket._expired(trials, kind, options):
+        elif standing == "probation" and docket.expired(trials, kind, options):
             standing = "expired"
         return docket, trials.model_copy(update={"standing": standing})
 
@@ -84,7 +84,7 @@ class Docket(Record):
         weight = 1 / log2(trials.rank + 1) - 1 / log2(trials.rank + 2)
         return fmean(trials.benefit) * FALSE_DISCOVERY_RATE * weight * (self.proven + 1) >= 1
 
-    def _expired(self, trials: Trials, kind: str, options: GateOptions) -> bool:
+    def expired(self, trials: Trials, kind: str, options: GateOptions) -> bool:
         vouched_for = self.kinds.get(kind, Trials()).standing == "proven"
         aged = self.tasks - trials.since >= options.probation_tasks and not vouched_for
         return aged or trials.count >= options.probation_trials

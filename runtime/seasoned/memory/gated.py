@@ -47,12 +47,10 @@ class Gated(Memory):
         )  # One holds for all of an attempt's steps.
         for near in found:
             if near.id not in coins:
-                lesson = near.record
-                chance = docket.chance_of_showing(
-                    lesson.trials or Trials(), lesson.source, self.options
-                )
+                trials, kind = near.record.trials or Trials(), near.record.source
+                chance = docket.chance_of_showing(trials, kind, self.options)
                 if lookup.frozen:
-                    chance = float(chance >= 1 - self.options.withheld)
+                    chance = float(docket.presumed(trials, kind) != "harmful")
                 shown = lookup.random.random() < chance
                 coins[near.id] = Draw(id=near.id, shown=shown, probability=chance)
         chosen = [near for near in found if coins[near.id].shown]
@@ -70,6 +68,7 @@ class Gated(Memory):
             docket = self._weigh(
                 docket.model_copy(update={"tasks": docket.tasks + 1}), task[0], pool
             )
+        await self._expire(review, docket, pool)
         distiller = Distiller(review.models, self.options)
         learned = await together(
             *(distiller.learn(task[0].input, _news(task), pool.shown) for task in review.tasks)
@@ -77,6 +76,18 @@ class Gated(Memory):
         probation = {"trials": Trials(since=docket.tasks)}
         await pool.add([each.model_copy(update=probation) for group in learned for each in group])
         return Revision(pool.changes, docket.model_dump(mode="json"))
+
+    async def _expire(self, review: Review, docket: Docket, pool: Pool) -> None:
+        """For lessons that are never retrieved, and so never weighed."""
+        if not (review.tasks and docket.tasks >= self.options.probation_tasks):
+            return
+        for stored in await review.experience.longest_on_probation(2 * len(review.tasks)):
+            lesson = pool.current(stored.id) or stored
+            trials = lesson.trials or Trials()
+            waiting = trials.standing == "probation"
+            if waiting and docket.expired(trials, lesson.source, self.options):
+                expired = trials.model_copy(update={"standing": "expired"})
+                pool.change(lesson, trials=expired, state="retired")
 
     def _weigh(self, docket: Docket, first: Episode, pool: Pool) -> Docket:
         """Only a task's first attempt is a trial: whether it has a second depends on the coin."""

@@ -130,9 +130,11 @@ class Pool:
         return round(similarity, 5) >= self._options.duplicate_similarity
 
     def _absorb(self, lesson: Lesson, draft: Lesson) -> None:
+        parents = tuple(dict.fromkeys(lesson.parents + draft.parents))[:MAX_PARENTS]
         self.change(
             lesson,
-            parents=tuple(dict.fromkeys(lesson.parents + draft.parents))[:MAX_PARENTS],
+            parents=parents,
+            absorbed=lesson.absorbed + len(parents) - len(lesson.parents),
             keywords=tuple(dict.fromkeys(lesson.keywords + draft.keywords))[:_MOST_TAGS],
             tools=tuple(dict.fromkeys(lesson.tools + draft.tools))[:_MOST_TAGS],
         )
@@ -152,7 +154,7 @@ class Pool:
         # The lesson keeps its id and its counts, so it has to remain the same lesson.
         if self._same(float(old @ new)):
             key = scenario if lesson.key == lesson.scenario else lesson.key
-            self.change(lesson, key=key, scenario=scenario, content=fused.advice)
+            self.change(lesson, key=key, scenario=scenario, content=fused.advice, absorbed=0)
 
     def _current(self, lesson: Lesson) -> Lesson:
         return self._changed.get(lesson.id, lesson)

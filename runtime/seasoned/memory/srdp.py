@@ -136,7 +136,7 @@ class Srdp(Memory):
         wanted = max(self.options.k, 2)
         found = await review.experience.near(task[0].input, cases=wanted + 1)
         own = {episode.id for episode in task}
-        others = [near for near in found.cases if near.record.parents[0] not in own][:wanted]
+        others = [near for near in found.cases if own.isdisjoint(near.record.parents[:1])][:wanted]
         if not others:
             return None
         nearest, last = (round(max(1 - others[i].similarity, 0.0), 4) for i in (0, -1))

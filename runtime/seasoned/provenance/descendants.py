@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from seasoned.entries import item_of
+from seasoned.entries import item_of, labelled
 from seasoned.provenance.lineage import Lineage
 from seasoned.records import Case
 from seasoned.store.base import Entry
@@ -31,7 +31,7 @@ async def descendants(lineage: Lineage, root: Entry, depth: int) -> Descendants:
             sources = [id for id, entry in fresh.items() if not _stands(entry, found.reached)]
             found.reached |= {id: fresh[id] for id in sources}
             generation = generation + sources
-        shaped = await lineage.having("shown", generation)
+        shaped = await _whole_tasks(lineage, await lineage.having("shown", generation))
         generation = [id for id in shaped if id not in found.reached]
         if not (left and generation):
             found.beyond_depth = len(generation)
@@ -41,9 +41,16 @@ async def descendants(lineage: Lineage, root: Entry, depth: int) -> Descendants:
     return found
 
 
+async def _whole_tasks(lineage: Lineage, episodes: dict[str, Entry]) -> dict[str, Entry]:
+    """A retry may be shown nothing, and still follow what the attempt before it was shown."""
+    commits = {entry.born for entry in episodes.values()}
+    inputs = (text for entry in episodes.values() for text in labelled(entry, "input"))
+    return {id: e for id, e in (await lineage.having("input", inputs)).items() if e.born in commits}
+
+
 def _stands(entry: Entry, reached: Container[str]) -> bool:
-    """A case stands if its answer came from outside, or if an untouched episode found it too."""
+    """Whether the item's text has a source that the rollback has not reached."""
     item = item_of(entry)
-    if not isinstance(item, Case):
-        return False
-    return item.source == "correction" or any(id not in reached for id in item.parents)
+    if isinstance(item, Case):
+        return item.source == "correction" or any(id not in reached for id in item.parents)
+    return not any(id in reached for id in item.parents[: len(item.parents) - item.absorbed])

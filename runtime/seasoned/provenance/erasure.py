@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from seasoned.entries import Stored
 from seasoned.lanes import MANIFEST, Manifest
 from seasoned.ledger.base import Ledger
 from seasoned.provenance.lineage import Lineage
 from seasoned.provenance.screening import records_in
 from seasoned.provenance.withdrawal import R, forgotten, forgotten_result
-from seasoned.records import Committed, Episode, Event, Revised
+from seasoned.records import Committed, Episode, Event, Result, Revised
 
 _PAGE = 128
 
@@ -31,9 +32,12 @@ async def erase_in_ledger(
         if changed:
             await ledger.overwrite(lane, fence, changed, ())
     async for page in lineage.records(ids):
-        tasks = [record.task_id for record in page if isinstance(record, Episode)]
-        results = (await ledger.results(lane, tasks)).values()
-        await ledger.overwrite(lane, fence, {}, [forgotten_result(each) for each in results])
+        await ledger.overwrite(lane, fence, {}, await blank_results(ledger, lane, page))
+
+
+async def blank_results(ledger: Ledger, lane: str, records: Sequence[Stored]) -> list[Result]:
+    tasks = [record.task_id for record in records if isinstance(record, Episode)]
+    return [forgotten_result(each) for each in (await ledger.results(lane, tasks)).values()]
 
 
 async def drop_evaluations(ledger: Ledger, namespace: str) -> None:

@@ -1,10 +1,12 @@
 """What was in flight when an order came: episodes that were running, and reviews under way."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from seasoned.entries import Stored, labelled
 from seasoned.loops.admission import cases_of
 from seasoned.provenance.lineage import Lineage
+from seasoned.provenance.vocabulary import Vocabulary, echoed
 from seasoned.provenance.withdrawal import R, forgotten, quarantined
 from seasoned.records import Committed, Episode, Event, Ordered, Revised
 from seasoned.store.base import Entry
@@ -23,10 +25,11 @@ async def screen(lineage: Lineage, events: Events) -> tuple[Events, set[str]]:
         for id, entry in withdrawn.items()
         if "forgotten" in entry.labels or id in labelled(entry, "by")
     }
-    known = await lineage.entries(
-        item.id for _, event in events if isinstance(event, Revised) for item in event.items
-    )
-    return [(at, _screened(at, event, withdrawn, known)) for at, event in events], barred
+    revised = (item.id for _, event in events if isinstance(event, Revised) for item in event.items)
+    erasing = any("forgotten" in entry.labels for entry in withdrawn.values())
+    vocabulary = await Vocabulary.sample(lineage) if erasing else Vocabulary()
+    sieve = _Sieve(withdrawn, await lineage.entries(revised), vocabulary)
+    return [(position, sieve.passed(position, event)) for position, event in events], barred
 
 
 def records_in(event: Event) -> Sequence[Stored]:
@@ -45,21 +48,37 @@ def _named(event: Event) -> list[str]:
     return named + [case.id for case in yielded]
 
 
-def _screened(
-    position: int, event: Event, withdrawn: Mapping[str, Entry], known: Container[str]
-) -> Event:
-    def causes(record: Stored) -> list[Entry]:
-        # An order has itself decided about whatever it could see.
-        sources = () if record.id in known else _sources(record)
-        late = [id for id in sources if id in withdrawn and withdrawn[id].position < position]
-        return [withdrawn[id] for id in (record.id, *late) if id in withdrawn]
+@dataclass(frozen=True)
+class _Sieve:
+    withdrawn: Mapping[str, Entry]
+    stored: Mapping[str, Entry]
+    vocabulary: Vocabulary
 
-    if isinstance(event, Committed):  # One attempt shapes the next, so they go together.
-        shared = [cause for episode in event.episodes for cause in causes(episode)]
-        return Committed(episodes=tuple(_withdrawn(each, shared) for each in event.episodes))
-    if isinstance(event, Revised):
-        return Revised(items=tuple(_withdrawn(item, causes(item)) for item in event.items))
-    return event
+    def passed(self, position: int, event: Event) -> Event:
+        if isinstance(event, Committed):  # One attempt shapes the next, so they go together.
+            late = [cause for each in event.episodes for cause in self._late(position, each)]
+            return Committed(episodes=tuple(self._judged(each, late) for each in event.episodes))
+        if isinstance(event, Revised):
+            items = (self._judged(item, self._late(position, item)) for item in event.items)
+            return Revised(items=tuple(items))
+        return event
+
+    def _judged(self, record: R, late: list[Entry]) -> R:
+        own = [self.withdrawn[record.id]] if record.id in self.withdrawn else []
+        return _withdrawn(record, own + late)
+
+    def _late(self, position: int, record: Stored) -> list[Entry]:
+        """Its withdrawn sources, but for those edges that the order could see and has judged."""
+        seen = labelled(self.stored[record.id], "parent") if record.id in self.stored else []
+        causes = [
+            entry
+            for id in _sources(record)
+            if (entry := self.withdrawn.get(id)) and entry.position < position and id not in seen
+        ]
+        # The forgotten words are gone, so any rare word that the task did not bring may be one.
+        if causes and isinstance(record, Episode) and not self.vocabulary.rare(echoed(record)):
+            return [entry for entry in causes if "forgotten" not in entry.labels]
+        return causes
 
 
 def _withdrawn(record: R, causes: Sequence[Entry]) -> R:

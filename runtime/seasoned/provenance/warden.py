@@ -4,7 +4,6 @@ An order that a crash cut short is applied again from the start. Every step give
 the second time, and the record whose text `forget` needs is the last to lose it.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from seasoned.entries import WITHDRAWN, Stored, question_label
@@ -12,7 +11,7 @@ from seasoned.errors import NotFoundError
 from seasoned.experience import Turnover
 from seasoned.parammem.versions import History, Version, amend
 from seasoned.parts import Parts
-from seasoned.provenance.erasure import drop_evaluations, erase_in_ledger
+from seasoned.provenance.erasure import blank_results, drop_evaluations, erase_in_ledger
 from seasoned.provenance.lineage import Lineage
 from seasoned.provenance.orders import reach_of
 from seasoned.provenance.screening import Events, records_in, screen
@@ -35,7 +34,9 @@ class Warden:
             reach = await reach_of(self._ledger, self._lineage, order, root)
             if order.action == "forget":
                 await drop_evaluations(self._ledger, self._namespace)
-                await self._erase(set(reach.records), [order.id])
+                await erase_in_ledger(
+                    self._ledger, self._lineage, self._fence, set(reach.records), [order.id]
+                )
             for ids in ([id for id in reach.records if id != root.id], [root.id]):
                 async for page in self._lineage.records(ids):
                     changed = [await self._changed(record, order) for record in page]
@@ -54,17 +55,18 @@ class Warden:
             )
         return await screen(self._lineage, events) if self._anything_withdrawn else (events, set())
 
-    async def settle(self, events: Events) -> None:
-        """After admission, withdraw the screened episodes that a worker had stored as they were."""
-        for position, event in events:
+    async def settle(self, journalled: Events, screened: Events) -> None:
+        """After admission, withdraw the copies of what screening caught."""
+        for (position, original), (_, event) in zip(journalled, screened, strict=True):
             late = [record for record in records_in(event) if record.withdrawn_by]
-            if erased := [record for record in late if record.state == "forgotten"]:
-                await self._erase({record.id for record in erased}, erased[0].withdrawn_by)
-            if late and isinstance(event, Committed):
+            if isinstance(event, Committed):  # A worker has stored them as they were.
                 await self._lineage.rewrite(position, late)
-
-    async def _erase(self, ids: set[str], by: Sequence[str]) -> None:
-        await erase_in_ledger(self._ledger, self._lineage, self._fence, ids, by)
+            erased = [record for record in late if record.state == "forgotten"]
+            if erased and event != original:
+                results = await blank_results(self._ledger, self._namespace, erased)
+                await self._ledger.overwrite(
+                    self._namespace, self._fence, {position: event}, results
+                )
 
     async def _changed(self, record: Stored, order: Ordered) -> Stored:
         match order.action:

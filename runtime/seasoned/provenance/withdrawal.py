@@ -41,7 +41,8 @@ def forgotten(record: R, by: Iterable[str]) -> R:
             "correction": None,
             "messages": (Message(role="user", content=FORGOTTEN),),
             "reads": tuple(
-                read.model_copy(update={"state": FORGOTTEN, "notes": ()}) for read in record.reads
+                read.model_copy(update={"state": FORGOTTEN, "notes": (), "guess": None})
+                for read in record.reads
             ),
         }
     elif isinstance(record, Case):
