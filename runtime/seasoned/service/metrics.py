@@ -21,7 +21,7 @@ from prometheus_client.core import (
 from seasoned.errors import SeasonedError
 from seasoned.experience import Kind, count_stored
 from seasoned.ledger.base import Ledger
-from seasoned.lift.figures import Difference, Lift
+from seasoned.lift.figures import ArmFigures, Difference, Lift
 from seasoned.lift.log import live_lift
 from seasoned.loops.totals import STAGE_BOUNDS, Timings, Totals
 from seasoned.loops.view import View
@@ -32,6 +32,7 @@ from seasoned.service.planner import probe
 # Both parts together stay under the 10 seconds after which Prometheus gives a scrape up.
 _PART_SECONDS = 4.0
 _UNKNOWN = Difference(estimate=math.nan, low=math.nan, high=math.nan)
+_EMPTY_ARM = ArmFigures(tasks=0, errors=0, missing=0, reward=None)
 
 
 async def scrape(desk: Desk) -> bytes:
@@ -139,8 +140,8 @@ class _Figures:
         ):
             for value in Difference.model_fields:
                 gauge.add_metric([name, label, value], getattr(difference or _UNKNOWN, value))
-        arms = {"with_memory": lift.with_memory, "held_out": lift.held_out} if lift else {}
-        for label, arm in arms.items():
+        for label in ("with_memory", "held_out"):
+            arm: ArmFigures = getattr(lift, label, _EMPTY_ARM)
             self.arms.add_metric([name, label, "scored"], arm.tasks - arm.errors - arm.missing)
             self.arms.add_metric([name, label, "missing"], arm.missing)
             self.arms.add_metric([name, label, "error"], arm.errors)
