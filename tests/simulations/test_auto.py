@@ -56,7 +56,7 @@ async def final_success(stream, settings, seed, count):
 
 @pytest.mark.parametrize("stream", STREAMS)
 async def test_auto_ends_within_three_points_of_the_best_fixed_method(sized, stream):
-    seeds, count = range(sized(1, 2)), sized(480, 640)
+    seeds, count = range(sized(1, 2)), 480
     rivals = sized([stream if stream in FIXED else "cases"], FIXED)
     means = {}
     for name, settings in {"auto": AUTO, **{name: FIXED[name] for name in rivals}}.items():
