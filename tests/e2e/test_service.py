@@ -13,7 +13,7 @@ from tests.support.cli import Command, read_lines, refusal, seasoned
 from tests.support.quiz import Gate, served_by, write_quiz
 
 KEYS = {"SEASONED_API_KEY": "admin-CANARY-1", "OPENAI_API_KEY": "model-CANARY-2"}
-QUICK = "--set=lease_seconds=3", "--set=retry_seconds=0.5"
+QUICK = "--set=lease_seconds=3", "--set=retry_seconds=0.5", "--memory=srdp", "--set=holdout=0"
 
 FRAGILE = """
 import os
