@@ -39,8 +39,6 @@ _PRIVATE = {
     "RAY_AUTH_MODE": "token",
     # Makes the node's address loopback, where Ray would otherwise look up the route to 8.8.8.8.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    # Our GCS never comes back. After a SIGKILL, Ray's agent would wait a minute for it.
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 # Torch's threads wait for each other, so every wake-up of an idle process stalls them all.
