@@ -25,9 +25,12 @@ def hold_after(server, requests):
     return server.script
 
 
-def only_rays_agent_is_left(command):
-    """It holds nothing, and spends a minute trying to report the death before it exits."""
-    return set(command.descendants()) <= set(command.titled("DashboardAgent"))
+def only_rays_agents_are_left(command):
+    """They hold nothing, and spend a minute trying to report the death before they exit."""
+    return set(command.descendants()) <= {
+        *command.titled("DashboardAgent"),
+        *command.titled("RuntimeEnvAgent"),
+    }
 
 
 def finish(run, folder, **options):
@@ -52,7 +55,7 @@ def test_after_sigkill_each_task_has_one_result_and_one_episode(run, server, tmp
                 command.kill_everything()
             else:
                 command.process.kill()
-            wait_for(lambda command=command: only_rays_agent_is_left(command), 45)
+            wait_for(lambda command=command: only_rays_agents_are_left(command), 45)
         gate.open()
     finish(run, tmp_path, env=env)
     assert len(server.requests) == TASKS + 2 * 4
