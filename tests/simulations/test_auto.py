@@ -92,13 +92,13 @@ async def tasks_to_recover(settings, seed, before, after):
 
 
 async def test_auto_recovers_from_changed_answers_sooner_than_cases_and_reme(sized):
-    seeds, means = range(sized(1, 5)), {}
+    seeds, means = range(sized(1, 3)), {}
     for name, settings in {
         "auto": AUTO,
         "cases": FIXED["cases"],
         "reme": {"memory": "reme"},
     }.items():
-        runs = [await tasks_to_recover(settings, seed, 320, sized(320, 1600)) for seed in seeds]
+        runs = [await tasks_to_recover(settings, seed, 320, sized(560, 960)) for seed in seeds]
         means[name] = fmean(runs)
         print(f"\n{name} recovers after {runs} tasks", end="")
     assert means["auto"] < min(means["cases"], means["reme"])

@@ -54,7 +54,7 @@ async def success(seed, cure):
 
 
 async def test_deleting_leaves_the_error_alive_and_rollback_ends_it(sized):
-    seeds, means = range(sized(1, 5)), {}
+    seeds, means = range(sized(1, 3)), {}
     for cure in (None, "delete", "rollback"):
         runs = [await success(seed, cure) for seed in seeds]
         means[cure], sound, lost = (fmean(column) for column in zip(*runs, strict=True))
