@@ -33,7 +33,9 @@ STREAM = read_lines(GEOQUERY / "stream.jsonl")[:72]
 
 @pytest.fixture(scope="module")
 def service():
-    release = render("cpu", "settings.env=sql", f"settings.db={GEOQUERY / 'geo.sqlite'}")
+    # A fixed method, since `auto` is still exploring after so few tasks.
+    task = "settings.env=sql", f"settings.db={GEOQUERY / 'geo.sqlite'}"
+    release = render("cpu", *task, "settings.memory=srdp")
     secrets, (port, prometheus_port) = release.environment(), free_ports(2)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # Short, for sockets.
@@ -111,6 +113,7 @@ def test_it_learns_and_loses_nothing_with_a_node(service):
     failed = [task for task in STREAM if client.task(task["id"]).status == "failed"][:20]
     mended = successes(client, [task | {"id": f"again-{task['id']}"} for task in failed])
     print(f"\nStream: {learned} of {len(STREAM)}. Failures mended: {mended} of {len(failed)}.")
+    print("Items shown:", [len(client.task(f"again-{task['id']}").shown) for task in failed])
     assert mended > len(failed) / 2
 
 
