@@ -10,7 +10,7 @@ from seasoned.entries import DORMANT, index_text, item_entry, item_of, question_
 from seasoned.errors import InputError
 from seasoned.models.base import Embedder
 from seasoned.records import FORMAT_VERSION, Case, Episode, Lesson, Outcome, Shown, digest
-from seasoned.store.base import Entry, Hit, Query, Stamp, Store, Vector
+from seasoned.store.base import Entry, Hit, Query, Stamp, Store, Vector, scan_pages
 
 Kind = Literal["episode", "case", "lesson"]
 Scope = Literal["task", "step"]
@@ -183,14 +183,9 @@ class Experience:
     async def count(self, kind: Kind) -> int:
         return await count_stored(self.store, self.namespace, kind)
 
-    async def entries(self, labels: Sequence[str], whole: bool) -> AsyncIterator[list[Entry]]:
+    def entries(self, labels: Sequence[str], whole: bool) -> AsyncIterator[list[Entry]]:
         """Every entry that has these labels, a page at a time."""
-        start = None
-        while True:
-            page = await self.store.scan(self.namespace, labels, _PAGE, start, whole)
-            yield page.entries
-            if (start := page.next) is None:
-                return
+        return scan_pages(self.store, self.namespace, labels, _PAGE, whole)
 
     async def insert(self, episodes: Sequence[tuple[int, Episode]]) -> None:
         """Log episodes under their journal positions. One that is there already stays as it is."""

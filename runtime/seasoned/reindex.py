@@ -7,7 +7,7 @@ from seasoned.entries import indexed_text
 from seasoned.errors import InputError
 from seasoned.experience import check_format, stamp_of
 from seasoned.models.base import Embedder
-from seasoned.store.base import Entry, Store
+from seasoned.store.base import Entry, Store, scan_pages
 from seasoned.store.points import no_such_space
 
 _PAGE = 128
@@ -44,14 +44,8 @@ async def reindex(store: Store, embedder: Embedder, namespace: str) -> int:
     return await store.count(namespace, ())
 
 
-async def pages(store: Store, space: str, whole: bool) -> AsyncIterator[list[Entry]]:
-    start = None
-    while True:
-        page = await store.scan(space, (), _PAGE, start, whole)
-        if page.entries:
-            yield page.entries
-        if (start := page.next) is None:
-            return
+def pages(store: Store, space: str, whole: bool) -> AsyncIterator[list[Entry]]:
+    return scan_pages(store, space, (), _PAGE, whole)
 
 
 async def _checksum(store: Store, space: str) -> int:

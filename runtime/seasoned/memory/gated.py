@@ -42,9 +42,8 @@ class Gated(Memory):
     def choose(self, lookup: Lookup, found: Sequence[Near[Lesson]]) -> Recall:
         """Nothing takes a withheld lesson's place, or the trial would compare two lessons."""
         docket = Docket.model_validate(lookup.state)
-        coins = self._coins.setdefault(
-            lookup.random, {}
-        )  # One holds for all of an attempt's steps.
+        # A coin holds for all of an attempt's steps.
+        coins = self._coins.setdefault(lookup.random, {})
         for near in found:
             if near.id not in coins:
                 trials, kind = near.record.trials or Trials(), near.record.source

@@ -27,8 +27,8 @@ async def descendants(lineage: Lineage, root: Entry, depth: int) -> Descendants:
         while sources:  # A lesson's parent may be another item.
             taught = await lineage.having("parent", sources)
             fresh = {id: entry for id, entry in taught.items() if id not in found.reached}
-            found.spared |= {id for id, entry in fresh.items() if _stands(entry, found.reached)}
             sources = [id for id, entry in fresh.items() if not _stands(entry, found.reached)]
+            found.spared |= fresh.keys() - sources
             found.reached |= {id: fresh[id] for id in sources}
             generation = generation + sources
         shaped = await _whole_tasks(lineage, await lineage.having("shown", generation))

@@ -14,7 +14,7 @@ from seasoned.errors import NotFoundError
 from seasoned.experience import Turnover
 from seasoned.loops.pacing import together
 from seasoned.records import Episode
-from seasoned.store.base import Entry, Store
+from seasoned.store.base import Entry, Store, scan_pages
 from seasoned.text import clip
 
 T = TypeVar("T")
@@ -80,13 +80,8 @@ class Lineage:
         return Turnover.of(stored, written)
 
     async def _scan(self, label: str) -> list[Entry]:
-        entries: list[Entry] = []
-        start = None
-        while True:
-            page = await self.store.scan(self.namespace, [label], _PAGE, start)
-            entries += page.entries
-            if (start := page.next) is None:
-                return entries
+        pages = scan_pages(self.store, self.namespace, [label], _PAGE)
+        return [entry async for page in pages for entry in page]
 
 
 def _entry_ids(record: Stored) -> list[str]:

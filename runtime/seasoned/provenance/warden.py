@@ -44,7 +44,8 @@ class Warden:
                     turnover.admitted.update(step.admitted)
                     turnover.pruned.update(step.pruned)
                 await self._parts.store.flush(self._namespace)
-            await self._mark_adapters(order)
+            if order.action != "approve":
+                await self._mark_adapters(order)
         return turnover
 
     async def screen(self, events: Events) -> tuple[Events, set[str]]:
@@ -98,5 +99,4 @@ class Warden:
         forgetting = order.action == "forget"
         reached = await self._lineage.having("by", [order.id])
         episodes = {id for id, e in reached.items() if ("forgotten" in e.labels) == forgetting}
-        if order.action != "approve":
-            await amend(self._parts, self._fence, change)
+        await amend(self._parts, self._fence, change)

@@ -5,7 +5,7 @@ their meaning to `seasoned.experience`. Every method raises OutageError if the s
 reached or written. A space that does not exist reads as empty.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -108,3 +108,16 @@ class Store(Protocol):
     async def drop(self, space: str) -> None: ...
 
     async def close(self) -> None: ...
+
+
+async def scan_pages(
+    store: Store, space: str, labels: Sequence[str], size: int, whole: bool = False
+) -> AsyncIterator[list[Entry]]:
+    """Every entry that has these labels, in pages that are never empty."""
+    start = None
+    while True:
+        page = await store.scan(space, labels, size, start, whole)
+        if page.entries:
+            yield page.entries
+        if (start := page.next) is None:
+            return
