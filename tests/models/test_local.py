@@ -18,6 +18,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from seasoned.errors import ContextOverflowError, HaltError, InputError, OutageError
 from seasoned.models.base import Request, ToolSpec
+from seasoned.models.local import loading
 from seasoned.models.local.chat import Chat
 from seasoned.models.local.generation import Generation
 from seasoned.models.local.model import LocalModel
@@ -78,13 +79,15 @@ def save_model(folder, kind="llama", template=TEMPLATE, **changes):
     config = transformers.AutoConfig.for_model(
         kind, **SIZES | ARCHITECTURES.get(kind, {}) | changes
     )
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    with loading._ONE_AT_A_TIME:  # a model may be loading on its own thread
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     make_tokenizer(template).save_pretrained(folder)
     return folder
 
 
 def reference(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder)
+    with loading._ONE_AT_A_TIME:
+        return transformers.AutoModelForCausalLM.from_pretrained(folder)
 
 
 def save_adapter(base, folder, seed, **options):
