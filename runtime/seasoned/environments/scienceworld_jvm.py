@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import os
 import shutil
+import tempfile
 from collections.abc import AsyncIterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -70,6 +71,8 @@ async def simulator() -> AsyncIterator[Simulator]:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.DEVNULL,
                 start_new_session=True,
+                # The simulator writes a table of object types into its working directory.
+                cwd=stack.enter_context(tempfile.TemporaryDirectory()),
             )
             stack.push_async_callback(_end, process)
             assert process.stdout
