@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import ray
 
+from seasoned.errors import OutageError
 from seasoned.store.base import Entry, Hit, Page, Query, Stamp
 from seasoned.store.edge import EdgeStore
 from seasoned_actors.calls import reaching
@@ -28,6 +29,8 @@ class OwnedStore:
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
+        self.lost = False
+        """Whether the last call failed to reach the owner."""
 
     @classmethod
     def start(cls, folder: Path) -> Self:
@@ -96,5 +99,11 @@ class OwnedStore:
         """Others are still using the store: only `stop` closes it."""
 
     async def _call(self, method: str, *arguments: object) -> Any:
-        with reaching("The store's process"):
-            return await self._owner.call.remote(method, *arguments)
+        try:
+            with reaching("The store's process"):
+                answer = await self._owner.call.remote(method, *arguments)
+        except OutageError:
+            self.lost = True
+            raise
+        self.lost = False
+        return answer

@@ -68,8 +68,8 @@ class Session:
         await parts.models["executor"].context_window()
         return workload
 
-    async def prepare_training(self, settings: Settings) -> Parts:
-        settings = await self._name_models(settings, ["summarizer", "parammem"])
+    async def prepare_for(self, settings: Settings, roles: Sequence[Role]) -> Parts:
+        settings = await self._name_models(settings, roles)
         await self._check_embedder(settings)
         return await self.parts(settings)
 

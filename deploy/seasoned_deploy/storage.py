@@ -44,22 +44,25 @@ async def _edge(settings: Settings) -> Store:
 
 
 @asynccontextmanager
-async def open_storage(settings: Settings) -> AsyncIterator[tuple[Ledger, Experience]]:
-    """The namespace must exist: reading makes no home and no namespace."""
+async def open_storage(
+    settings: Settings, creating: bool = False
+) -> AsyncIterator[tuple[Ledger, Experience]]:
+    """Unless `creating`, the namespace must exist: reading makes no home and no namespace."""
     async with AsyncExitStack() as stack:
         if not settings.qdrant_url:
-            if not store_folder(settings).is_dir():
+            if not (creating or store_folder(settings).is_dir()):
                 raise InputError(
                     f"{settings.home} holds no run yet: start one with `seasoned run TASKS`, "
                     "or check --home."
                 )
             stack.enter_context(claim_home(settings.home))
         store = await stack.enter_async_context(open_store(settings))
-        if (stamp := await store.stamp(settings.namespace)) is None:
+        if stamp := await store.stamp(settings.namespace):
+            check_format(stamp, settings.namespace)
+        elif not creating:
             raise InputError(
                 f"There is no namespace {settings.namespace!r} yet: check --namespace and --home."
             )
-        check_format(stamp, settings.namespace)
         ledger = open_ledger(settings)
         stack.push_async_callback(ledger.close)
         embedder = open_embedder(settings)

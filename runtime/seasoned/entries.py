@@ -1,5 +1,7 @@
 """How episodes, cases and lessons lie in the store: their labels and the text that finds them."""
 
+from collections.abc import Mapping
+
 from pydantic import TypeAdapter
 
 from seasoned.records import Case, Episode, Item, Lesson, Outcome, digest
@@ -11,6 +13,8 @@ WITHDRAWN = "withdrawn"
 """The label of what is quarantined or forgotten."""
 DORMANT = "dormant"
 """The label of a lesson that is not shown, and is not to be learned again either."""
+AWAITED = "awaited"
+"""The label of a proxied conversation that has no score yet."""
 
 _ITEM: TypeAdapter[Case | Lesson] = TypeAdapter(Item)
 
@@ -53,6 +57,10 @@ def question_label(case: Case) -> str:
     return f"question:{digest(case.env, case.scope, case.input, case.prompt, dict(case.metadata))}"
 
 
+def metadata_labels(metadata: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"meta:{digest(key, value)}" for key, value in metadata.items())
+
+
 def read_id(episode: Episode, index: int) -> str:
     return f"{episode.id}.{index}" if index else episode.id
 
@@ -66,8 +74,10 @@ def item_entry(item: Case | Lesson, born: int, position: int, vector: Vector) ->
     elif item.state in ("pending", "quarantined") or _harmful(item):
         labels.append(DORMANT)
     elif item.state == "active" and item.trials and item.trials.standing == "probation":
-        labels.append("probation")
-    labels += _withdrawal(item)
+        labels += [] if item.given else ["probation"]
+    if isinstance(item, Lesson) and item.given:
+        labels.append("given")
+    labels += [*metadata_labels(item.metadata), *_withdrawal(item)]
     return Entry(item.id, tuple(labels), born, position, item.model_dump_json(), vector=vector)
 
 
@@ -80,16 +90,19 @@ def read_entry(episode: Episode, index: int, born: int, position: int, vector: V
         mode=read.mode,
         calls=read.calls,
         reward=episode.reward,
+        ended=episode.created + episode.seconds,
         next_value=None if last else episode.reads[index + 1].value,
     )
-    labels = ["outcome", f"env:{episode.env}"]
+    labels = ["outcome", f"env:{episode.env}", *metadata_labels(episode.metadata)]
     if first:
-        labels += ["episode", episode.state, f"input:{digest(episode.input)}"]
+        labels += ["episode", episode.state, episode.origin, f"input:{digest(episode.input)}"]
         labels += [*(f"shown:{id}" for id in episode.shown), *_withdrawal(episode)]
     if episode.reward is not None:
         labels += ["succeeded" if episode.succeeded else "failed"]
         if episode.state == "logged":  # Every search for outcomes names a scope.
             labels += ["scope:task" if first else "scope:step"]
+    elif episode.origin == "proxied":
+        labels.append(AWAITED)
     return Entry(
         id=read_id(episode, index),
         labels=tuple(labels),

@@ -6,7 +6,15 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Generic, Literal, Self, TypeVar
 
-from seasoned.entries import DORMANT, index_text, item_entry, item_of, question_label, read_entry
+from seasoned.entries import (
+    DORMANT,
+    index_text,
+    item_entry,
+    item_of,
+    metadata_labels,
+    question_label,
+    read_entry,
+)
 from seasoned.errors import InputError
 from seasoned.models.base import Embedder
 from seasoned.records import FORMAT_VERSION, Case, Episode, Lesson, Outcome, Shown, digest
@@ -70,12 +78,19 @@ class Experience:
         self.embedder = embedder
         self.namespace = namespace
         self.env = env
+        self._where: tuple[str, ...] = ()
         self._vectors: OrderedDict[str, Vector] = OrderedDict()
 
     def within(self, env: str) -> Self:
         """The same namespace, as another environment sees it."""
         other = copy(self)
         other.env = env
+        return other
+
+    def matching(self, where: Mapping[str, str]) -> Self:
+        """The same, with searches limited to what has this metadata."""
+        other = copy(self)
+        other._where = metadata_labels(where)
         return other
 
     async def open(self) -> None:
@@ -115,30 +130,32 @@ class Experience:
         succeeded: bool | None = None,
         recent_after: int = 0,
         recent_cases: int = 0,
+        given_lessons: int = 0,
     ) -> Neighbourhood:
         """The nearest records of each kind, nearest first, in one trip to the store.
 
         `succeeded` narrows the outcomes. With `recent_after`, the nearest outcomes born after that
         position are added, so that a crowd of old ones cannot hide what has changed. So are
-        `recent_cases` cases.
+        `recent_cases` cases. `given_lessons` adds the nearest of those that a person gave.
         """
         [vector] = await self.embed([text])
-        env = f"env:{self.env}"
-        logged: tuple[str, ...] = ("outcome", env, f"scope:{scope}")
+        within = (f"env:{self.env}", *self._where)
+        logged: tuple[str, ...] = ("outcome", *within, f"scope:{scope}")
         if succeeded is not None:
             logged += ("succeeded" if succeeded else "failed",)
-        solved = ("case", "active", env, f"scope:{scope}")
+        solved = ("case", "active", *within, f"scope:{scope}")
         wanted = [
-            Query(vector, ("lesson", "active", env), lessons),
+            Query(vector, ("lesson", "active", *within), lessons),
             Query(vector, solved, cases),
             Query(vector, solved, recent_cases if recent_after > 0 else 0, recent_after),
             Query(vector, logged, outcomes),
             Query(vector, logged, outcomes if recent_after > 0 else 0, recent_after),
+            Query(vector, ("given", "active", *within), given_lessons),
         ]
         found = iter(await self.store.search(self.namespace, [q for q in wanted if q.limit]))
         hits = [next(found) if query.limit else [] for query in wanted]
         return Neighbourhood(
-            lessons=_parse(hits[0], Lesson),
+            lessons=_parse(hits[0] + hits[5], Lesson),
             cases=_parse(hits[1] + hits[2], Case),
             outcomes=_parse(hits[3] + hits[4], Outcome),
         )
@@ -189,19 +206,23 @@ class Experience:
 
     async def insert(self, episodes: Sequence[tuple[int, Episode]]) -> None:
         """Log episodes under their journal positions. One that is there already stays as it is."""
-        reads = [
-            (position, episode, index)
-            for position, episode in episodes
+        # They are as yet unchanged, so that even the event which logs them may withdraw them.
+        if entries := await self._entries([(born, 0, episode) for born, episode in episodes]):
+            await self.store.insert(self.namespace, entries)
+
+    async def amend(self, episodes: Sequence[tuple[int, int, Episode]]) -> None:
+        """Write episodes, each with its first position and as of its latest."""
+        if entries := await self._entries(episodes):
+            await self.store.apply(self.namespace, entries)
+
+    async def _entries(self, episodes: Sequence[tuple[int, int, Episode]]) -> list[Entry]:
+        states = [read.state for *_, episode in episodes for read in episode.reads]
+        vectors = iter(await self.embed(states))
+        return [
+            read_entry(episode, index, born, position, next(vectors))
+            for born, position, episode in episodes
             for index in range(len(episode.reads))
         ]
-        vectors = await self.embed([episode.reads[index].state for _, episode, index in reads])
-        # They are as yet unchanged, so that even the event which logs them may withdraw them.
-        entries = [
-            read_entry(episode, index, born, position=0, vector=vector)
-            for (born, episode, index), vector in zip(reads, vectors, strict=True)
-        ]
-        if entries:
-            await self.store.insert(self.namespace, entries)
 
     async def answers(self, cases: Sequence[Case]) -> dict[str, dict[str, Case]]:
         """By `question_label` and then by id, the active cases for the questions of these."""
@@ -231,6 +252,11 @@ class Experience:
         ]
         await self.store.apply(self.namespace, entries)
         return Turnover.of(stored, entries)
+
+
+def scope_of(keys: Iterable[str], metadata: Mapping[str, str]) -> dict[str, str]:
+    """The `where` that `scope_by` asks for. A missing value matches no one else's."""
+    return {key: metadata.get(key, "") for key in keys}
 
 
 async def count_stored(store: Store, namespace: str, kind: Kind) -> int:

@@ -11,9 +11,13 @@ from seasoned.settings import Settings
 MANIFEST = "last-run"
 ADMISSION = "admission"
 LIFT = "lift"
+CURVE = "curve"
+SWEPT = "swept"
 METHOD = "method"
 SERVING = "serving"
 VERSIONS = "adapters"
+BRIEFINGS = "briefing/"
+"""Starts the key of every slip that holds text from memory."""
 
 
 class Lane(Record):

@@ -53,6 +53,12 @@ def environment_class(settings: Settings) -> type[Environment]:
     return found
 
 
+def environment_named(settings: Settings) -> type[Environment]:
+    """For reading a file. A name that only a service knows says nothing of its columns."""
+    known = settings.env in ENVIRONMENTS or ":" in settings.env
+    return environment_class(settings) if known else Environment
+
+
 def reuses_answers(settings: Settings) -> bool:
     """By the environment's name alone, as the consolidator may not have its options."""
     return bool(pkgutil.resolve_name(ENVIRONMENTS.get(settings.env, settings.env)).reusable)

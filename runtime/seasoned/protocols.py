@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from pydantic import JsonValue
 
-from seasoned.records import Case, Draw, Episode, Item, Lesson, Message, Note, Shown, Task
+from seasoned.records import Case, Draw, Episode, Item, Lesson, Message, Note, Read, Shown, Task
 
 if TYPE_CHECKING:
     from seasoned.experience import Experience
@@ -120,6 +120,10 @@ class Recall:
     guess: str | None = None
     """Logged for `consolidate`: the digest of an answer that could have been given instead."""
 
+    def logged(self, read: Read) -> Read:
+        kept = ("shown", "notes", "draws", "mode", "value", "guess")
+        return read.model_copy(update={name: getattr(self, name) for name in kept})
+
 
 @dataclass(frozen=True)
 class Lookup:
@@ -139,6 +143,8 @@ class Lookup:
     frozen: bool
     """True in evaluation, where nothing is learned and so exploring gains nothing."""
     random: Random
+    outside: bool = False
+    """True for an outside agent, which gets memory as text and cannot be handed an `answer`."""
 
 
 @dataclass(frozen=True)

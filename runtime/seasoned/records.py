@@ -17,6 +17,7 @@ ItemState = Literal[
     "active", "pending", "superseded", "evicted", "retired", "quarantined", "forgotten"
 ]
 Standing = Literal["probation", "proven", "harmful", "expired"]
+Origin = Literal["task", "proxied", "recorded", "imported"]
 
 
 def digest(*parts: JsonValue) -> str:
@@ -139,6 +140,9 @@ class Episode(Record):
     task_id: str
     input: str
     env: str
+    origin: Origin = "task"
+    restored: bool = False
+    """True if it came from an export, so that this namespace's figures never counted it."""
     metadata: dict[str, str] = {}
     rollout: int = 0
     attempt: int = 0
@@ -150,6 +154,8 @@ class Episode(Record):
     reads: tuple[Read, ...]
     messages: tuple[Message, ...]
     """The task's prompt and what followed, without the system prompt or anything from memory."""
+    instructions: str = ""
+    """An outside agent's system prompt."""
     output: str
     stop: Stop
     reward: Reward | None
@@ -166,6 +172,18 @@ class Episode(Record):
     def shown(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(item.id for read in self.reads for item in read.shown))
 
+    @property
+    def attempted(self) -> tuple[Message, ...]:
+        """The task and what followed. An outside agent's may have come after a greeting."""
+        if self.origin == "task":
+            return self.messages
+        return (Message(role="user", content=self.input), *self.messages[self.reads[0].turn :])
+
+    @property
+    def measured(self) -> bool:
+        """Whether its reward counts towards the namespace's figures, as a first attempt's does."""
+        return not (self.rollout or self.attempt or self.restored or self.origin == "imported")
+
 
 class Outcome(Record):
     """One read and what came of it: the row of the outcome log that every estimate uses."""
@@ -176,6 +194,7 @@ class Outcome(Record):
     calls: int
     reward: Reward | None
     """The episode's reward, however many steps later it came."""
+    ended: float = 0.0
     next_value: float | None = None
     """The value estimated at the following read; None at the episode's last read."""
 
@@ -238,6 +257,8 @@ class Lesson(Record):
     confidence: Reward = 1.0
     tools: tuple[str, ...] = ()
     source: str
+    given: bool = False
+    """True if a person put it here. It then needs no proof, and is retired only if it hurts."""
     env: str
     metadata: dict[str, str] = {}
     parents: tuple[str, ...]
@@ -275,11 +296,48 @@ class Result(Record):
     """Those that it was scored under: see `Settings.terms`."""
 
 
+class Drawn(Record):
+    """Journal event: an outside agent was given memory, or none. Its episode may follow."""
+
+    event: Literal["drawn"] = "drawn"
+    assignment: Assignment
+    model: str
+
+
+class Earlier(Record):
+    """How an episode stood, and was counted, before the event that changes it."""
+
+    change: Literal["recorded", "continued", "scored"]
+    born: int
+    """The position of its first event."""
+    reward: Reward | None = None
+    succeeded: bool = False
+    usage: Usage = Usage()
+
+
 class Committed(Record):
-    """Journal event: a task ended, with one episode per attempt of each rollout."""
+    """Journal event: a task ended, with one episode per attempt of each rollout.
+
+    With `earlier`, it holds the whole new state of one episode that an earlier event began.
+    """
 
     event: Literal["committed"] = "committed"
     episodes: tuple[Episode, ...]
+    earlier: Earlier | None = None
+    bypassed: int = 0
+    """Proxied calls that had to do without memory, since the last event that told of any."""
+
+    @property
+    def teaches(self) -> bool:
+        """Turns that were added after a score are not what was scored."""
+        return not (self.earlier and self.earlier.change == "continued")
+
+    @property
+    def revises(self) -> bool:
+        """Whether it takes back a score or a correction that was learned from."""
+        if self.earlier is None or self.earlier.change != "scored":
+            return False
+        return self.earlier.reward is not None or self.episodes[0].origin == "imported"
 
 
 class Revised(Record):
@@ -289,6 +347,16 @@ class Revised(Record):
     items: tuple[Item, ...]
 
 
+class Restored(Record):
+    """Journal event: records of an export that appeared together. None replaces a stored one."""
+
+    event: Literal["restored"] = "restored"
+    episodes: tuple[Episode, ...] = ()
+    items: tuple[Item, ...] = ()
+    documents: dict[str, str] = {}
+    """The figures and the methods' states. They are taken up only where there are none yet."""
+
+
 class Ordered(Record):
     """Journal event: an operator's order. What it reaches is worked out when it is applied."""
 
@@ -296,6 +364,8 @@ class Ordered(Record):
     action: Literal["forget", "rollback", "undo", "approve"]
     id: str
     depth: int = 0
+    labels: tuple[str, ...] = ()
+    """If given, it is about every record that has them all, and `id` only names the order."""
 
 
-Event = Annotated[Committed | Revised | Ordered, Field(discriminator="event")]
+Event = Annotated[Drawn | Committed | Revised | Restored | Ordered, Field(discriminator="event")]

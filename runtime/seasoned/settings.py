@@ -104,6 +104,9 @@ class Service(Record):
     max_namespaces: PositiveInt = 100
     max_batch: PositiveInt = 1000
     max_body_bytes: PositiveInt = 10_000_000
+    guidance_tokens: PositiveInt = 3000
+    recall_seconds: PositiveFloat = 2.0
+    """The longest that a proxied call waits for memory, and again for being recorded."""
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
@@ -140,6 +143,14 @@ class Settings(Record):
     approve_lessons: bool = False
     success_threshold: Share = 1.0
     training: Training = Training()
+
+    # Scope and privacy
+    scope_by: tuple[str, ...] = ()
+    """Keys of the metadata. A read finds only what has the same values for them."""
+    redact: str | None = None
+    """`module:function`, which every text passes through before it is stored."""
+    retention_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
+    unscored_days: Annotated[float, Field(gt=0, le=36_500)] = 7.0
 
     # The stream
     input_field: str = "input"

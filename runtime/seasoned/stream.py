@@ -30,6 +30,7 @@ _INCIDENTAL = {
     *("output_price", "request_timeout", "request_retries", "max_spend", "max_total_tokens"),
     *("concurrency", "workers", "lease_seconds", "retry_seconds", "max_lag", "ledger"),
     *("adapter_url", "url", "service", "holdout", "approve_lessons"),
+    *("retention_days", "unscored_days"),
 }
 _OF_MEMORY = {"memory", "memory_options", "feedback", "read", "max_cases", "max_episodes"}
 

@@ -9,10 +9,13 @@ import pytest
 import uvicorn
 
 from seasoned.errors import OutageError
+from seasoned.outside.proxy import Proxy
+from seasoned.outside.reception import Reception
 from seasoned.service.desk import Desk, Health
 from seasoned.service.planner import Planner
 from seasoned.service.shift import LearningShift, WorkShift
 from seasoned_deploy.service.api import make_api
+from seasoned_deploy.service.models import as_relay
 from tests.support.redis import redis_server  # noqa: F401
 from tests.support.waiting import running, until
 
@@ -86,7 +89,11 @@ def echo(request):
 async def serve(make_bench):
     async def serve(executor=echo, key=ADMIN_KEY, **settings):
         rig = Rig(make_bench(executor, **{"memory": "cases"} | settings), key)
-        api = make_api(Desk(rig.bench.settings, rig.bench.ledger, rig), key)
+        bench = rig.bench
+        desk = Desk(bench.settings, bench.ledger, rig)
+        reception = Reception(desk, bench.embedder, bench.parts().models)
+        rig.proxy = Proxy(reception, as_relay(bench.executor, bench.settings))
+        api = make_api(rig.proxy, key)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         rig.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         config = uvicorn.Config(api, lifespan="off", log_config=None, timeout_graceful_shutdown=0)

@@ -9,7 +9,7 @@ import typer
 
 from seasoned.errors import HaltError, InputError, SeasonedError, StalledError
 from seasoned.logs import PACKAGES
-from seasoned_deploy.cli import compare, demo, memory, remote, report, run, serve, train
+from seasoned_deploy.cli import compare, demo, mcp, memory, remote, report, run, serve, train
 from seasoned_deploy.cli.output import BAD_INPUT, UNFINISHED, say
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command()(serve.serve)
 app.command()(remote.submit)
 app.command()(remote.status)
 app.command()(remote.results)
+app.command()(mcp.mcp)
 app.command()(train.train)
 app.command()(report.report)
 app.add_typer(memory.app, name="memory")

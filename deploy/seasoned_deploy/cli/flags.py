@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from seasoned.errors import InputError
 from seasoned.plugins import AGENTS, ENVIRONMENTS, MEMORIES
 
 Flags = Mapping[str, Any]
@@ -66,6 +67,7 @@ SERVICE: Flags = {
     "url": _flag(str, "URL", "Default: http://127.0.0.1:8000. Key: SEASONED_API_KEY"),
     "namespace": STORAGE["namespace"],
 }
+INSTEAD: Flags = {"url": _flag(str, "URL", "Ask this running service. Key: SEASONED_API_KEY")}
 SERVICE_ENV = _flag(str, "NAME", "One that the service has enabled. Default: the service's own")
 LATEST_ENV = _flag(str, "NAME", "The environment. Default: that of the latest run")
 _EVERYWHERE: Flags = {
@@ -76,6 +78,14 @@ _EVERYWHERE: Flags = {
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write one JSON line per task.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the parsed tasks; start nothing.")]
+
+
+def metadata_of(flag: str, assignments: Sequence[str]) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    for key, equals, value in (each.partition("=") for each in assignments):
+        if not equals or metadata.setdefault(key, value) != value:
+            raise InputError(f"{flag} takes KEY=VALUE, with one value for each key: see {key!r}.")
+    return metadata
 
 
 def with_settings(*groups: Flags, **defaults: object) -> Callable[[Command], Command]:

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from seasoned.records import Case, Episode, Lesson
+from seasoned.provenance.figures import Items, Provenance
 from seasoned.settings import Settings
-from seasoned_deploy.cli import flags, interrupts, orders
+from seasoned_deploy.cli import exchange, flags, interrupts, orders, remote
 
 _CLIP = 100
 
 app = typer.Typer(no_args_is_help=True, help="Look at what a namespace has learned, or change it.")
 
-Stored = Episode | Case | Lesson
+Fields = dict[str, Any]
 Count = Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100_000, help="At most N.")]
 
 
@@ -25,6 +25,9 @@ class Kind(StrEnum):
     episode = "episode"
 
 
+Which = Annotated[Kind | None, typer.Option(help="Default: lessons and cases.")]
+
+
 class State(StrEnum):
     pending = "pending"
     retired = "retired"
@@ -32,30 +35,20 @@ class State(StrEnum):
 
 
 @app.command("list")
-@flags.with_settings(flags.STORAGE)
+@flags.with_settings(flags.STORAGE, flags.INSTEAD)
 def list_(
     settings: Settings,
-    kind: Annotated[Kind | None, typer.Option(help="Default: lessons, then cases.")] = None,
+    kind: Which = None,
     state: Annotated[State | None, typer.Option(help="Default: active items.")] = None,
     limit: Count = 20,
     json: flags.Json = False,
 ) -> None:
     """List the newest cases and lessons, or episodes."""
-    from seasoned_deploy.storage import open_storage
-
-    async def newest() -> list[Stored]:
-        kinds = [kind] if kind else [Kind.lesson, Kind.case]
-        async with open_storage(settings) as (_, experience):
-            found = [
-                await experience.newest(each.value, limit, state and state.value) for each in kinds
-            ]
-        return [record for records in found for record in records]
-
-    _print_all([(record, None) for record in interrupts.run(newest())[:limit]], json)
+    _print_all(_browse(settings, kind, state and state.value, None, limit)[:limit], json)
 
 
 @app.command()
-@flags.with_settings(flags.STORAGE)
+@flags.with_settings(flags.STORAGE, flags.INSTEAD)
 def show(
     settings: Settings, id: Annotated[str, typer.Argument(metavar="ID")], json: flags.Json = False
 ) -> None:
@@ -67,12 +60,16 @@ def show(
     from seasoned_deploy.display import plain
     from seasoned_deploy.storage import open_storage
 
-    async def find() -> dict[str, Any]:
+    async def find() -> Provenance:
         async with open_storage(settings) as (ledger, experience):
-            found = await provenance(ledger, Lineage(experience.store, settings.namespace), id)
-        return found.item | {"provenance": found.model_dump(mode="json", exclude={"item"})}
+            return await provenance(ledger, Lineage(experience.store, settings.namespace), id)
 
-    fields = interrupts.run(find())
+    if settings.url:
+        with remote.connect(settings) as client:
+            found = client.show(id)
+    else:
+        found = interrupts.run(find())
+    fields = found.item | {"provenance": found.model_dump(mode="json", exclude={"item"})}
     if json:
         print(json_format.dumps(fields))
     else:
@@ -80,30 +77,25 @@ def show(
 
 
 @app.command()
-@flags.with_settings(flags.STORAGE, flags.EMBEDDER, {"env": flags.LATEST_ENV})
+@flags.with_settings(flags.STORAGE, flags.INSTEAD, flags.EMBEDDER, {"env": flags.LATEST_ENV})
 def search(
     settings: Settings,
     text: Annotated[str, typer.Argument(metavar="TEXT")],
+    kind: Which = None,
     limit: Count = 10,
     json: flags.Json = False,
 ) -> None:
-    """Find the cases and lessons nearest to a text."""
-    from seasoned.experience import Near
-    from seasoned_deploy.storage import latest_env, open_storage
-
-    async def nearest() -> list[Near[Stored]]:
-        async with open_storage(settings) as (ledger, experience):
-            await experience.open()
-            experience.env = await latest_env(ledger, settings)
-            found = await experience.near(text, cases=limit, lessons=limit)
-            return [*found.lessons, *found.cases]
-
-    hits = sorted(interrupts.run(nearest()), key=lambda hit: -hit.similarity)[:limit]
-    _print_all([(hit.record, hit.similarity) for hit in hits], json)
+    """Find the cases and lessons, or the episodes, nearest to a text."""
+    found = _browse(settings, kind, None, text, limit)
+    _print_all(sorted(found, key=lambda item: -item.get("similarity", 0))[:limit], json)
 
 
 for order in (orders.forget, orders.rollback, orders.approve):
     app.command()(order)
+app.command("import")(exchange.import_)
+app.command()(exchange.export)
+app.command()(exchange.distil)
+app.command("distill", hidden=True)(exchange.distil)
 
 
 @app.command()
@@ -147,35 +139,50 @@ def copy(
         print(f"Copied {count:,} entries of {settings.namespace!r}.")
 
 
-def _print_all(found: Sequence[tuple[Stored, float | None]], as_json: bool) -> None:
-    from seasoned.provenance.history import fields_of
+def _browse(
+    settings: Settings, kind: Kind | None, state: str | None, text: str | None, limit: int
+) -> list[Fields]:
+    from seasoned.provenance.browsing import as_items, browse, labels_for
+    from seasoned_deploy.storage import latest_env, open_storage
+
+    kinds = [each.value for each in ([kind] if kind else [Kind.lesson, Kind.case])]
+
+    async def stored() -> list[Items]:
+        async with open_storage(settings) as (ledger, experience):
+            within = [f"env:{await latest_env(ledger, settings)}"] if text else []
+            labels = [[*labels_for(each, state), *within] for each in kinds]
+            return [as_items(await browse(experience, each, text, limit)) for each in labels]
+
+    if settings.url:
+        with remote.connect(settings) as client:
+            found = [client.items(kind=k, state=state, search=text, limit=limit) for k in kinds]
+    else:
+        found = interrupts.run(stored())
+    return [item for each in found for item in each.items]
+
+
+def _print_all(items: Sequence[Fields], as_json: bool) -> None:
     from seasoned_deploy.display import plain
 
     if as_json:
-        items = [
-            fields_of(record) | ({} if similarity is None else {"similarity": similarity})
-            for record, similarity in found
-        ]
         print(json_format.dumps({"items": items}))
         return
-    if not found:
+    if not items:
         print("Nothing found.")
-    for record, similarity in found:
-        detail, asked, answered = _gist(record)
-        nearness = "" if similarity is None else f", similarity {similarity:.2f}"
-        print(plain(f"{record.id}  {fields_of(record)['kind']}, {detail}{nearness}"))
-        for text in (asked, answered):
+    for item in items:
+        detail, *texts = _gist(item)
+        nearness = f", similarity {item['similarity']:.2f}" if "similarity" in item else ""
+        print(plain(f"{item['id']}  {item['kind']}, {detail}{nearness}"))
+        for text in texts:
             line = " ".join(text.split())
             print(f"    {plain(line[:_CLIP])}{'...' if len(line) > _CLIP else ''}")
 
 
-def _gist(record: Stored) -> tuple[str, str, str]:
-    match record:
-        case Case():
-            return record.source, record.input, record.answer
-        case Lesson():
-            standing = f", {record.trials.standing}" if record.trials else ""
-            return f"used {record.uses} times{standing}", record.scenario, record.content
-        case Episode():
-            score = "unscored" if record.reward is None else f"reward {record.reward:g}"
-            return score, record.input, record.output
+def _gist(item: Fields) -> tuple[str, str, str]:
+    if item["kind"] == "case":
+        return item["source"], item["input"], item["answer"]
+    if item["kind"] == "lesson":
+        standing = f", {item['trials']['standing']}" if item["trials"] else ""
+        return f"used {item['uses']} times{standing}", item["scenario"], item["content"]
+    score = "unscored" if item["reward"] is None else f"reward {item['reward']:g}"
+    return score, item["input"], item["output"]

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
+from seasoned.errors import InputError
 from seasoned.provenance.figures import DEFAULT_DEPTH, MAX_DEPTH, Reach
 from seasoned.records import Ordered
 from seasoned.settings import Settings
-from seasoned_deploy.cli import flags, interrupts
+from seasoned_deploy.cli import flags, interrupts, remote
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 
@@ -20,22 +21,31 @@ _VERBS = {
 }
 
 
-@flags.with_settings(flags.STORAGE, flags.EMBEDDER)
+@flags.with_settings(flags.STORAGE, flags.INSTEAD, flags.EMBEDDER)
 def forget(
     settings: Settings,
-    id: Id,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="All that has this metadata. Repeatable."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     json: flags.Json = False,
 ) -> None:
     """Erase an item's text for good, and that of the relatives which repeat it."""
+    from seasoned.provenance.orders import forgetting
     from seasoned_deploy.home import delete_report
 
-    _give(settings, Ordered(action="forget", id=id), not dry_run, json)
-    if not dry_run:
+    if bool(id) == bool(where):
+        raise InputError("Say what to forget: either an ID, or --where KEY=VALUE.")
+    metadata = flags.metadata_of("--where", where or ())
+    order = Ordered(action="forget", id=id) if id else forgetting(metadata)
+    _give(settings, order, not dry_run, json, metadata)
+    if not (dry_run or settings.url):
         delete_report(settings)
 
 
-@flags.with_settings(flags.STORAGE, flags.EMBEDDER)
+@flags.with_settings(flags.STORAGE, flags.INSTEAD, flags.EMBEDDER)
 def rollback(
     settings: Settings,
     id: Id,
@@ -53,13 +63,19 @@ def rollback(
         print("Nothing has changed. Add --yes to roll it back.")
 
 
-@flags.with_settings(flags.STORAGE, flags.EMBEDDER)
+@flags.with_settings(flags.STORAGE, flags.INSTEAD, flags.EMBEDDER)
 def approve(settings: Settings, id: Id, json: flags.Json = False) -> None:
     """Let a lesson be shown that `approve_lessons` holds back."""
     _give(settings, Ordered(action="approve", id=id), True, json)
 
 
-def _give(settings: Settings, order: Ordered, confirmed: bool, as_json: bool) -> None:
+def _give(
+    settings: Settings,
+    order: Ordered,
+    confirmed: bool,
+    as_json: bool,
+    where: dict[str, str] | None = None,
+) -> None:
     from seasoned.parts import Parts
     from seasoned.provenance.lineage import Lineage
     from seasoned.provenance.offline import carry_out
@@ -73,8 +89,24 @@ def _give(settings: Settings, order: Ordered, confirmed: bool, as_json: bool) ->
                 return await preview(ledger, Lineage(store, settings.namespace), order)
             return await carry_out(Parts(settings, ledger, store, experience.embedder, {}), order)
 
-    reach = interrupts.run(give())
+    reach = _send(settings, order, confirmed, where) if settings.url else interrupts.run(give())
     print(reach.model_dump_json() if as_json else _described(order, reach))
+
+
+def _send(
+    settings: Settings, order: Ordered, confirmed: bool, where: dict[str, str] | None
+) -> Reach:
+    with remote.connect(settings) as client:
+        match order.action:
+            case "forget" if where:
+                return client.forget_where(where, dry_run=not confirmed)
+            case "forget":
+                return client.forget(order.id, dry_run=not confirmed)
+            case "rollback":
+                return client.rollback(order.id, confirm=confirmed, depth=order.depth)
+            case "undo":
+                return client.undo_rollback(order.id)
+        return client.approve(order.id)
 
 
 def _described(order: Ordered, reach: Reach) -> str:

@@ -34,29 +34,33 @@ def say_to_terminal(text: str) -> None:
         say(text)
 
 
-def check_out(out: Path | None, settings: Settings, inputs: Iterable[Path | None]) -> None:
+def check_out(
+    out: Path | None, settings: Settings, inputs: Iterable[Path | None], flag: str = "--out"
+) -> None:
     """Refuse an `--out` that cannot be written, or whose writing would destroy something."""
     if out is None:
         return
     if str(out) == "-":
-        raise InputError("--out takes a file. For standard output, give it /dev/stdout.")
+        raise InputError(f"{flag} takes a file. For standard output, give it /dev/stdout.")
     try:
         target, home = out.resolve(), settings.home.resolve()
         if target == home or out.is_dir():
-            raise InputError(f"Cannot write --out {out}: it is a folder.")
+            raise InputError(f"Cannot write {flag} {out}: it is a folder.")
         if target.is_relative_to(home) and _is_ours(target.relative_to(home).parts[0]):
-            raise InputError(f"--out {out} would overwrite Seasoned's own data: name another file.")
+            raise InputError(
+                f"{flag} {out} would overwrite Seasoned's own data: name another file."
+            )
         if not out.exists():
             if target.parent != home or home.exists():
                 tempfile.TemporaryFile(dir=target.parent).close()
             return
         for source in (*inputs, settings.eval, settings.db):
             if source and source.is_file() and out.samefile(source):
-                raise InputError(f"--out {out} would overwrite an input: name another file.")
+                raise InputError(f"{flag} {out} would overwrite an input: name another file.")
         if not os.access(out, os.W_OK):
-            raise InputError(f"Cannot write --out {out}: Permission denied.")
+            raise InputError(f"Cannot write {flag} {out}: Permission denied.")
     except OSError as error:
-        raise InputError(f"Cannot write --out {out}: {error.strerror}.") from None
+        raise InputError(f"Cannot write {flag} {out}: {error.strerror}.") from None
 
 
 def _is_ours(name: str) -> bool:

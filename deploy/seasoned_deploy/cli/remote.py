@@ -18,6 +18,7 @@ from seasoned_deploy.cli.run import Tasks
 
 if TYPE_CHECKING:
     from seasoned.client import Client, NewTask, TaskState
+    from seasoned.client.commands import CommandClient
 
 
 @flags.with_settings(
@@ -42,7 +43,7 @@ def submit(
         for task in given:
             print(json_format.dumps(task.model_dump(include={"id", "input", "expected"})))
         return
-    with _connect(settings, patient=True) as client:
+    with connect(settings, patient=True) as client:
         ids = client.submit(given)
         states = _follow(client, ids, settings.success_threshold) if wait or out else []
     if out:
@@ -69,7 +70,7 @@ def status(
 
     from seasoned_deploy.display import plain
 
-    with _connect(settings) as client:
+    with connect(settings) as client:
         found = (client.stats() if id is None else client.task(id)).model_dump(mode="json")
     if json:
         print(json_format.dumps(found))
@@ -89,7 +90,7 @@ def results(
     """Print finished tasks as JSON Lines, in the order in which they finished."""
     if follow and json:
         raise InputError("--follow never ends, so it cannot print the one object of --json.")
-    with _connect(settings, patient=follow) as client:
+    with connect(settings, patient=follow) as client:
         found = client.events(after) if follow else client.results(after, only_errors=errors)
         rows = (result.model_dump() for result in found if not errors or result.status == "error")
         if json:
@@ -99,14 +100,21 @@ def results(
                 print(json_format.dumps(row), flush=follow)
 
 
-@contextmanager
-def _connect(settings: Settings, patient: bool = False) -> Iterator["Client"]:
-    from seasoned.client import PATIENCE, Client, ServiceError
-
-    url = settings.url or f"http://127.0.0.1:{settings.service.port}"
+def address(settings: Settings) -> tuple[str, str | None]:
+    """The service's URL, and the namespace unless that is left to the key or the service."""
     namespace = settings.namespace if "namespace" in settings.model_fields_set else None
+    return settings.url or f"http://127.0.0.1:{settings.service.port}", namespace
+
+
+@contextmanager
+def connect(settings: Settings, patient: bool = False) -> Iterator["CommandClient"]:
+    from seasoned.client import ServiceError
+    from seasoned.client.commands import CommandClient
+    from seasoned.client.connection import PATIENCE
+
+    url, namespace = address(settings)
     try:
-        with Client(url, namespace=namespace, patience=PATIENCE if patient else 0) as client:
+        with CommandClient(url, namespace=namespace, patience=PATIENCE if patient else 0) as client:
             yield client
     except ServiceError as error:
         if error.status is None or error.status < 500:
@@ -116,18 +124,14 @@ def _connect(settings: Settings, patient: bool = False) -> Iterator["Client"]:
 
 def _read(source: str, settings: Settings) -> list["NewTask"]:
     from seasoned.client import NewTask
-    from seasoned.plugins import ENVIRONMENTS, environment_class
-    from seasoned.protocols import Environment
+    from seasoned.plugins import environment_named
     from seasoned.taskfile.source import Source
     from seasoned.taskfile.tasks import read_tasks
     from seasoned.taskfile.workload import select
 
-    # A name that only the service knows cannot say how a published file's columns are read.
-    known = settings.env in ENVIRONMENTS or ":" in settings.env
     named = "env" in settings.model_fields_set and ":" not in settings.env
     with redirect_stdout(sys.stderr):
-        environment = environment_class(settings) if known else Environment
-        file = read_tasks(Source(source), settings, environment)
+        file = read_tasks(Source(source), settings, environment_named(settings))
     return [
         NewTask.model_validate(task.model_dump() | {"env": settings.env if named else None})
         for task in select(file, settings, settings.limit)

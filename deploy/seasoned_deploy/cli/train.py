@@ -91,7 +91,9 @@ async def _train(settings: Settings, source: str | None) -> "Outcome":
         tasks = [task.input for task in _read(source, settings)]
         split(subjects_of(tasks))
     async with open_session(settings, output.say_to_terminal) as session:
-        made = await manual.train(await session.prepare_training(settings), tasks, output.say)
+        made = await manual.train(
+            await session.prepare_for(settings, ["summarizer", "parammem"]), tasks, output.say
+        )
         return made, await History.read(session.ledger, settings.namespace)
 
 

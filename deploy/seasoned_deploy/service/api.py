@@ -6,17 +6,20 @@ from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, FastAPI, Header, Path, Query, Response
-from fastapi.responses import RedirectResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from seasoned.errors import SeasonedError
 from seasoned.loops.pacing import Pace
+from seasoned.outside.proxy import Proxy
 from seasoned.service import wire
 from seasoned.service.desk import Desk
 from seasoned.service.metrics import scrape
 from seasoned.settings import NAME_PATTERN
+from seasoned_deploy.service.dashboard_api import page, views
 from seasoned_deploy.service.guards import explain_failures
 from seasoned_deploy.service.memory_api import approvals, memory
+from seasoned_deploy.service.outside_api import mcp, outside
 from seasoned_deploy.service.routing import MAX_PAGE, AtDesk, Namespace, guarded_router
 
 MAX_CURSOR = 2**53 - 2
@@ -33,10 +36,10 @@ admin = guarded_router("admin", admin_only=True)
 probes = APIRouter(tags=["probes"])
 
 
-def make_api(desk: Desk, admin_key: str) -> FastAPI:
+def make_api(proxy: Proxy, admin_key: str) -> FastAPI:
     api = FastAPI(title="Seasoned", version=version("seasoned"), redoc_url=None)
-    api.state.desk, api.state.admin_key = desk, admin_key
-    for router in (tasks, memory, approvals, admin, probes):
+    api.state.proxy, api.state.desk, api.state.admin_key = proxy, proxy.reception.desk, admin_key
+    for router in (outside, tasks, memory, approvals, admin, mcp, views, page, probes):
         api.include_router(router)
     explain_failures(api)
     return api
@@ -164,8 +167,3 @@ async def readyz(desk: AtDesk) -> dict[str, str]:
 @probes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(desk: AtDesk) -> Response:
     return Response(await scrape(desk), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@probes.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")

@@ -6,9 +6,9 @@ A RayService names `seasoned_deploy.service.app:build`. `seasoned serve` runs th
 import asyncio
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from fastapi import FastAPI
 from ray import serve
@@ -19,7 +19,9 @@ from seasoned.configuration import load_settings
 from seasoned.errors import OutageError, SeasonedError
 from seasoned.ledger.connect import open_ledger
 from seasoned.logs import log_as_json
-from seasoned.models.base import Model
+from seasoned.models.embedders import open_embedder
+from seasoned.outside.proxy import Proxy
+from seasoned.outside.reception import Reception
 from seasoned.records import Role
 from seasoned.service.checks import check_service
 from seasoned.service.desk import Desk, Health
@@ -28,7 +30,7 @@ from seasoned.service.wire import KEY_VARIABLE
 from seasoned.settings import Settings
 from seasoned.store.base import Store
 from seasoned_actors.calls import reaching
-from seasoned_actors.connections import server_store
+from seasoned_actors.connections import ROLES, remote_model, server_store
 from seasoned_actors.crew import STOP_SECONDS
 from seasoned_actors.recipe import Recipe
 from seasoned_actors.staff import Staff
@@ -36,7 +38,7 @@ from seasoned_actors.store_owner import OwnedStore
 from seasoned_actors.surroundings import Surroundings
 from seasoned_deploy.home import store_folder
 from seasoned_deploy.service.api import make_api
-from seasoned_deploy.service.models import as_model, bind_models, name_models
+from seasoned_deploy.service.models import as_model, as_relay, bind_models, name_models
 
 NAME = "seasoned"
 MAX_ONGOING_REQUESTS = 1000
@@ -61,13 +63,14 @@ def bind(settings: Settings) -> Application:
     here = Surroundings.here(settings)
     shared = {"max_ongoing_requests": MAX_ONGOING_REQUESTS, "logging_config": LOGGING}
     deployment: Any = serve.deployment
+    models = bind_models(settings)
     supervisor = deployment(
         Supervisor,
         ray_actor_options=_ON_HEAD,
         graceful_shutdown_timeout_s=settings.service.drain_seconds + 2 * STOP_SECONDS,
         graceful_shutdown_wait_loop_s=0.1,
         **shared,
-    ).bind(settings, here, bind_models(settings))
+    ).bind(settings, here, models)
     api: Application = deployment(
         Api,
         num_replicas=settings.service.api_replicas,
@@ -75,7 +78,7 @@ def bind(settings: Settings) -> Application:
         graceful_shutdown_timeout_s=5,
         graceful_shutdown_wait_loop_s=0.1,
         **shared,
-    ).bind(settings, here, admin_key, supervisor)
+    ).bind(settings, here, admin_key, supervisor, models)
     return api
 
 
@@ -92,7 +95,8 @@ class Supervisor:
         store = server_store(self._store) if isinstance(self._store, str) else self._store
         planner = Planner(settings, open_ledger(settings), store)
         self._staff = Staff(Recipe(settings, self._store, served, here), planner)
-        self._warming = asyncio.create_task(_load(served.get("executor")))
+        if "executor" in served:
+            self._warming = asyncio.create_task(_load(served["executor"].context_window()))
 
     async def store(self) -> OwnedStore | str:
         return self._store
@@ -115,11 +119,10 @@ class Supervisor:
             await self._staff.drain()
 
 
-async def _load(model: Model | None) -> None:
+async def _load(first_call: Awaitable[object]) -> None:
     """A local model loads on its first call, which should not be a task's."""
     try:
-        if model:
-            await model.context_window()
+        await first_call
     except SeasonedError as error:
         log.error("%s", error)
 
@@ -127,11 +130,13 @@ async def _load(model: Model | None) -> None:
 class ServedSupervision:
     def __init__(self, handle: Any, store: Store | None = None) -> None:
         self._handle, self._store = handle, store
+        self._owned: OwnedStore | None = None
 
     async def store(self) -> Store:
         # The embedded store has a new owner whenever the supervisor restarts.
-        store: Store = self._store or await self._ask("store")
-        return store
+        if not self._store and (self._owned is None or self._owned.lost):
+            self._owned = await self._ask("store")
+        return cast(Store, self._store or self._owned)
 
     async def wake(self, namespace: str) -> None:
         with suppress(OutageError):
@@ -171,13 +176,32 @@ def _reaching_supervisor() -> Iterator[None]:
 @serve.ingress()
 class Api:
     def __init__(
-        self, settings: Settings, here: Surroundings, admin_key: str, supervisor: Any
+        self,
+        settings: Settings,
+        here: Surroundings,
+        admin_key: str,
+        supervisor: Any,
+        handles: Mapping[Role, Any],
     ) -> None:
         here.enter()
         log_as_json(settings)
         store = server_store(settings.qdrant_url) if settings.qdrant_url else None
         desk = Desk(settings, open_ledger(settings), ServedSupervision(supervisor, store))
-        self._api = make_api(desk, admin_key)
+        models = {
+            role: as_model(handles[role], settings, role)
+            if role in handles
+            else remote_model(settings, role)
+            for role in ROLES
+        }
+        self._reception = Reception(desk, open_embedder(settings), models)
+        self._api = make_api(
+            Proxy(self._reception, as_relay(models["executor"], settings)), admin_key
+        )
+
+    async def check_health(self) -> None:
+        """Serve calls this before the first request, which should not wait for the embedder."""
+        if not hasattr(self, "_warming"):
+            self._warming = asyncio.create_task(_load(self._reception.embedder.embed(["probe"])))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api

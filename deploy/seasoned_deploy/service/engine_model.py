@@ -27,6 +27,7 @@ class EngineModel:
     def __init__(self, handle: Any, settings: Settings, role: Role) -> None:
         endpoint = settings.endpoint(role)
         self._name, self._limit = served_name(endpoint), endpoint.context_window
+        self._handle, self._extra_body = handle, endpoint.extra_body
         self._has_adapters = bool(settings.adapter_url)
         self._engine = _EngineCaller(handle, self._name, settings)
         self._negotiator = Negotiator(self._engine, endpoint.extra_body)
@@ -37,6 +38,11 @@ class EngineModel:
             raise HaltError(NEEDS_BUCKET)
         model = f"{self._name}:{request.adapter}" if request.adapter else self._name
         return await self._negotiator.complete(request, model)
+
+    async def relay(self, body: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+        """For the proxy, with nothing negotiated or retried."""
+        status, sent = await call_replica(self._handle, "answer", self._extra_body | body)
+        return status, json.loads(sent) if status == 200 else {"error": json.loads(sent)}
 
     async def context_window(self) -> int:
         window = self._window = self._window or await self._engine.call("", None, int)

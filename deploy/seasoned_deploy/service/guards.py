@@ -1,6 +1,6 @@
 """What a request must pass before its route sees it, and how a refusal is worded."""
 
-import asyncio
+from asyncio import to_thread
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -20,6 +20,8 @@ from seasoned.taskfile.source import MAX_DEPTH
 from seasoned.text import clip
 
 RETRY_AFTER_SECONDS = 2
+
+_PARSED_IN_PLACE_BYTES = 100_000
 
 # The first that fits counts.
 _STATUSES: dict[type[SeasonedError], int] = {
@@ -92,15 +94,20 @@ class _BoundedRequest(Request):
         return self._read
 
     async def json(self) -> Any:
-        max_batch = self.app.state.desk.settings.service.max_batch
-        return await asyncio.to_thread(_parse, await self.body(), max_batch)
+        if not hasattr(self, "_json"):
+            body, max_batch = await self.body(), self.app.state.desk.settings.service.max_batch
+            small = len(body) < _PARSED_IN_PLACE_BYTES
+            self._json = (
+                _parse(body, max_batch) if small else await to_thread(_parse, body, max_batch)
+            )
+        return self._json
 
 
 def _parse(body: bytes, max_batch: int) -> Any:
     try:
         value = DECODER.decode(body.decode("utf-8-sig"))
         for name, field in value.items() if isinstance(value, dict) else ():
-            if isinstance(field, list) and len(field) > max_batch:
+            if isinstance(field, list) and name != "messages" and len(field) > max_batch:
                 raise HTTPException(
                     413, f"{clip(name, 40)}: over the limit of {max_batch:,} items (max_batch)."
                 )

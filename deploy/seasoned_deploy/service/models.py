@@ -11,12 +11,13 @@ from ray.serve.handle import DeploymentHandle
 
 from seasoned.errors import InputError
 from seasoned.models.base import Model
+from seasoned.outside.relay import HttpRelay, Relay, WholeRelay, local_relay
 from seasoned.parammem.shelf import adapter_folder, open_shelf
 from seasoned.plugins import make_agent
 from seasoned.records import Role, digest
 from seasoned.settings import CPU_MODEL, GPU_MODEL, Settings
 from seasoned_actors.connections import ROLES
-from seasoned_deploy.service.engine_model import NEEDS_BUCKET, EngineModel
+from seasoned_deploy.service.engine_model import NEEDS_BUCKET, EngineModel, served_name
 from seasoned_deploy.serving import ModelSpec, ServedModel, bind_replica
 
 
@@ -54,6 +55,15 @@ def as_model(handle: DeploymentHandle[object], settings: Settings, role: Role) -
     if endpoint.vllm:
         return EngineModel(handle, name_models(settings), role)
     return ServedModel(handle, endpoint.context_window)
+
+
+def as_relay(executor: Model, settings: Settings) -> Relay:
+    endpoint = settings.endpoint("executor")
+    if endpoint.base_url:
+        return HttpRelay(settings)
+    if isinstance(executor, EngineModel):
+        return WholeRelay(served_name(endpoint), executor.relay)
+    return local_relay(str(endpoint.model), executor)
 
 
 def _bind(settings: Settings, model: str, roles: Sequence[Role]) -> Application:

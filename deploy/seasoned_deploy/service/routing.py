@@ -5,8 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Request
 from fastapi.security import HTTPBearer
 
+from seasoned.outside.reception import Reception
 from seasoned.service import wire
 from seasoned.service.access import Caller
+from seasoned.service.curator import Curator
 from seasoned.service.desk import Desk
 from seasoned.settings import NAME_PATTERN
 from seasoned_deploy.service.guards import KINDS, GuardedRoute
@@ -27,19 +29,37 @@ async def _namespace(
     return caller.choose(asked, request.app.state.desk.settings.namespace)
 
 
+async def _reception(request: Request) -> Reception:
+    reception: Reception = request.app.state.proxy.reception
+    return reception
+
+
+async def _is_admin(request: Request) -> bool:
+    return request.state.caller.namespace is None
+
+
 async def _admin_only(request: Request) -> None:
     request.state.caller.require_admin()
 
 
 AtDesk = Annotated[Desk, Depends(_desk)]
+AtReception = Annotated[Reception, Depends(_reception)]
+IsAdmin = Annotated[bool, Depends(_is_admin)]
 Namespace = Annotated[str, Depends(_namespace)]
 
 
-def guarded_router(tag: str, admin_only: bool = False) -> APIRouter:
+async def _curator(reception: AtReception, namespace: Namespace) -> Curator:
+    return Curator(reception, namespace)
+
+
+AtCurator = Annotated[Curator, Depends(_curator)]
+
+
+def guarded_router(tag: str, admin_only: bool = False, prefix: str = "/v1") -> APIRouter:
     declare_key = Depends(HTTPBearer(auto_error=False))
     failures: dict[int | str, dict[str, Any]] = {code: {"model": wire.Failure} for code in KINDS}
     return APIRouter(
-        prefix="/v1",
+        prefix=prefix,
         tags=[tag],
         route_class=GuardedRoute,
         responses=failures,

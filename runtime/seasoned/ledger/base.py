@@ -7,7 +7,7 @@ reached or written. Time is the ledger's own.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from seasoned.records import Episode, Event, Record, Result, Role, Status, Task, Usage
@@ -42,6 +42,28 @@ class Commit:
     claim: Claim
     result: Result
     episodes: Sequence[Episode]
+
+
+@dataclass(frozen=True)
+class Slip:
+    """A small keyed text that expires. Keys are printable ASCII."""
+
+    body: str
+    position: int
+    """The journal's head once the filing that wrote it was done."""
+
+
+@dataclass(frozen=True)
+class Filing:
+    """What an outside agent's request writes, all of it or none."""
+
+    event: Event | None = None
+    slips: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    """By key, the body and the seconds that it lasts."""
+    expected: Mapping[str, str | None] = field(default_factory=dict)
+    """The bodies that these slips must still have. None stands for no slip."""
+    result: Result | None = None
+    """Replaces its task's committed result and status, unless that ended in `error`."""
 
 
 class Ledger(Protocol):
@@ -109,6 +131,19 @@ class Ledger(Protocol):
 
     async def append(self, lane: str, event: Event) -> int:
         """Journal an event without being the leader, and return its position."""
+
+    async def file(self, lane: str, filings: Sequence[Filing]) -> list[int | None]:
+        """For each in turn, the new head, or None if a slip was not as expected.
+
+        Raises QueueFullError if any has an event, and the journal is at its limit.
+        """
+
+    async def slips(self, lane: str, keys: Sequence[str]) -> dict[str, Slip]: ...
+
+    async def take_slip(self, lane: str, prefix: str) -> str | None:
+        """Remove the first slip whose key starts so, in the order of keys, and return its body."""
+
+    async def discard_slips(self, lane: str, prefix: str) -> None: ...
 
     async def overwrite(
         self, lane: str, fence: int, events: Mapping[int, Event], results: Sequence[Result]

@@ -17,6 +17,8 @@ PRUNE_BATCH = 100
 
 LAPSED = json.dumps("Its worker died or stalled on every try, so the task was given up.")
 
+PAST_ANY_KEY = "\x7f"
+
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Event)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast, get_args
 
 from seasoned.ledger import common
-from seasoned.ledger.base import Claim, Commit, LedgerLimits
+from seasoned.ledger.base import Claim, Commit, Filing, LedgerLimits, Slip
 from seasoned.ledger.redis_server import RedisServer
 from seasoned.records import Event, Result, Role, Status, Task, Usage
 
@@ -89,6 +89,18 @@ class RedisLedger:
     async def append(self, lane: str, event: Event) -> int:
         return int(await self._call(lane, "append", common.encode(event)))
 
+    async def file(self, lane: str, filings: Sequence[Filing]) -> list[int | None]:
+        return list(await self._call(lane, "file", [_stored(filing) for filing in filings]))
+
+    async def slips(self, lane: str, keys: Sequence[str]) -> dict[str, Slip]:
+        return {key: Slip(*slip) for key, *slip in await self._call(lane, "slips", list(keys))}
+
+    async def take_slip(self, lane: str, prefix: str) -> str | None:
+        return cast(str | None, await self._call(lane, "take_slip", *_between(prefix)))
+
+    async def discard_slips(self, lane: str, prefix: str) -> None:
+        await self._call(lane, "discard_slips", *_between(prefix))
+
     async def overwrite(
         self, lane: str, fence: int, events: Mapping[int, Event], results: Sequence[Result]
     ) -> None:
@@ -145,6 +157,21 @@ def _identity(task: Task) -> dict[str, str]:
 
 def _lease(claim: Claim) -> dict[str, str | int]:
     return {"id": claim.task.id, "token": claim.token}
+
+
+def _stored(filing: Filing) -> dict[str, object]:
+    """Lua reads false more easily than null."""
+    result = filing.result
+    return {
+        "event": common.encode(filing.event) if filing.event else False,
+        "slips": dict(filing.slips),
+        "expected": {key: body is not None and body for key, body in filing.expected.items()},
+        "result": (result.id, result.status, common.encode(result)) if result else False,
+    }
+
+
+def _between(prefix: str) -> tuple[str, str]:
+    return f"[{prefix}", f"({prefix}{common.PAST_ANY_KEY}"
 
 
 def _page_size(limit: int) -> int:

@@ -33,12 +33,13 @@ FORMAT_KEY = "seasoned:format"
 LANE_KEYS = (
     *("state", "rows", "bodies", "results", "open", "ready", "timed", "ended"),
     *("journal", "documents", "usage", "receipts", "receipt-times", "errors", "overwritten"),
+    *("slips", "slip-keys", "slip-times"),
 )
 """In the order in which lua/lane.lua names them."""
 
 SCRIPT = "\n".join(
     files("seasoned.ledger").joinpath("lua", f"{part}.lua").read_text(encoding="utf-8")
-    for part in ("lane", "tasks", "journal", "once")
+    for part in ("lane", "tasks", "journal", "slips", "once")
 )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from seasoned.ledger.base import Claim, Commit, LedgerLimits
+from seasoned.ledger.base import Claim, Commit, Filing, LedgerLimits, Slip
 from seasoned.ledger.common import claim_or_hand_back
 from seasoned.ledger.sqlite_file import SqliteFile
 from seasoned.ledger.sqlite_lane import SqliteLane
@@ -86,6 +86,18 @@ class SqliteLedger:
 
     async def append(self, lane: str, event: Event) -> int:
         return await self._write(lane, lambda it: it.append(event))
+
+    async def file(self, lane: str, filings: Sequence[Filing]) -> list[int | None]:
+        return await self._write(lane, lambda it: it.file(filings))
+
+    async def slips(self, lane: str, keys: Sequence[str]) -> dict[str, Slip]:
+        return await self._read(lane, lambda it: it.slips(keys))
+
+    async def take_slip(self, lane: str, prefix: str) -> str | None:
+        return await self._write(lane, lambda it: it.take_slip(prefix))
+
+    async def discard_slips(self, lane: str, prefix: str) -> None:
+        await self._write(lane, lambda it: it.discard_slips(prefix))
 
     async def overwrite(
         self, lane: str, fence: int, events: Mapping[int, Event], results: Sequence[Result]

@@ -46,6 +46,15 @@ CREATE TABLE IF NOT EXISTS events (
 CREATE TABLE IF NOT EXISTS documents (
     lane TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (lane, name)
 );
+CREATE TABLE IF NOT EXISTS slips (
+    lane TEXT NOT NULL,
+    key TEXT NOT NULL,
+    body TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    expires REAL NOT NULL,
+    PRIMARY KEY (lane, key)
+);
+CREATE INDEX IF NOT EXISTS expiring ON slips (lane, expires);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from seasoned.ledger import common
-from seasoned.ledger.base import Claim, Commit, LedgerLimits
+from seasoned.ledger.base import Claim, Commit, Filing, LedgerLimits, Slip
 from seasoned.records import Event, Result, Role, Status, Task, Usage
 
 
@@ -48,8 +48,8 @@ class SqliteLane:
             raise common.id_taken(taken[0])
         new = [task for task in common.distinct(tasks) if not self._task("1", task.id)]
         self._require_room(len(new))
-        if new and self.state.head - self.state.trimmed >= self._limits.journal:
-            raise common.journal_full(self._name, self._limits.journal)
+        if new:
+            self._require_journal_room()
         for task in new:
             self._sql(
                 "INSERT INTO tasks (lane, id, fingerprint, place, status, due, task)"
@@ -189,6 +189,32 @@ class SqliteLane:
     def append(self, event: Event) -> int:
         return self._append(common.encode(event))
 
+    def file(self, filings: Sequence[Filing]) -> list[int | None]:
+        if any(filing.event for filing in filings):
+            self._require_journal_room()
+        self._sql(
+            "DELETE FROM slips WHERE rowid IN"
+            " (SELECT rowid FROM slips WHERE lane = :lane AND expires <= :now LIMIT :most)",
+            most=common.PRUNE_BATCH * len(filings),
+        )
+        self._list_lane()
+        return [self._file(filing) for filing in filings]
+
+    def slips(self, keys: Sequence[str]) -> dict[str, Slip]:
+        query = "SELECT body, position FROM slips WHERE lane = :lane AND key = :key"
+        query += " AND expires > :now"
+        return {key: Slip(*row) for key in keys for row in self._sql(query, key=key)}
+
+    def take_slip(self, prefix: str) -> str | None:
+        first = self._slips_from("SELECT rowid, body", prefix, "AND +expires > :now ORDER BY key")
+        if (row := first.fetchone()) is None:
+            return None
+        self._sql("DELETE FROM slips WHERE rowid = :row", row=row[0])
+        return str(row[1])
+
+    def discard_slips(self, prefix: str) -> None:
+        self._slips_from("DELETE", prefix)
+
     def overwrite(self, fence: int, events: Mapping[int, Event], results: Sequence[Result]) -> None:
         self._require_leader(fence)
         for position, event in events.items():
@@ -229,7 +255,7 @@ class SqliteLane:
         return self.state.head
 
     def put_document(self, name: str, body: str) -> None:
-        self._sql("INSERT OR IGNORE INTO lanes VALUES (:lane, :state)", state=self._stored)
+        self._list_lane()
         self._sql("REPLACE INTO documents VALUES (:lane, :name, :body)", name=name, body=body)
 
     def documents(self, names: Sequence[str]) -> dict[str, str]:
@@ -242,12 +268,40 @@ class SqliteLane:
         return self.state.usage
 
     def drop(self) -> None:
-        for table in ("tasks", "events", "documents"):
+        for table in ("tasks", "events", "documents", "slips"):
             self._sql(f"DELETE FROM {table} WHERE lane = :lane")
         self._sql("DELETE FROM lanes WHERE name = :lane")
 
     def _sql(self, query: str, /, **values: object) -> sqlite3.Cursor:
         return self._db.execute(query, {"lane": self._name, "now": self._now, **values})
+
+    def _list_lane(self) -> None:
+        self._sql("INSERT OR IGNORE INTO lanes VALUES (:lane, :state)", state=self._stored)
+
+    def _slips_from(self, action: str, prefix: str, rest: str = "") -> sqlite3.Cursor:
+        query = f"{action} FROM slips WHERE lane = :lane AND key >= :low AND key < :high {rest}"
+        return self._sql(query, low=prefix, high=prefix + common.PAST_ANY_KEY)
+
+    def _file(self, filing: Filing) -> int | None:
+        found = {key: slip.body for key, slip in self.slips(list(filing.expected)).items()}
+        if any(found.get(key) != body for key, body in filing.expected.items()):
+            return None
+        if filing.event:
+            self.append(filing.event)
+        for key, (body, seconds) in filing.slips.items():
+            self._sql(
+                "REPLACE INTO slips VALUES (:lane, :key, :body, :head, :now + :seconds)",
+                key=key,
+                body=body,
+                head=self.state.head,
+                seconds=seconds,
+            )
+        if result := filing.result:
+            row = self._task("status, result IS NOT NULL", result.id)
+            if row and row[1] and row[0] != "error":
+                self._move(row[0], result.status)
+                self._update(result.id, status=result.status, result=common.encode(result))
+        return self.state.head
 
     def _task(self, columns: str, task_id: str) -> tuple[Any, ...]:
         """Those columns of the task's row, or nothing if there is none."""
@@ -297,6 +351,10 @@ class SqliteLane:
         unfinished = self.state.counts["queued"] + self.state.counts["running"]
         if tasks and unfinished + tasks > self._limits.queue:
             raise common.queue_full(self._name, self._limits.queue)
+
+    def _require_journal_room(self) -> None:
+        if self.state.head - self.state.trimmed >= self._limits.journal:
+            raise common.journal_full(self._name, self._limits.journal)
 
     def _require_leader(self, fence: int) -> None:
         if self.state.fence != fence:

@@ -11,7 +11,7 @@ from seasoned.lift.figures import Lift
 from seasoned.lift.holdout import assign
 from seasoned.lift.span import Span
 from seasoned.models.metering import combine, total
-from seasoned.records import Assignment, Episode, Usage, digest
+from seasoned.records import Assignment, Committed, Drawn, Earlier, Episode, Event, Usage, digest
 
 EPOCH_TASKS = 1000
 EPOCHS_KEPT = 8
@@ -29,6 +29,8 @@ class LiftLog(BaseModel):
     forecast: tuple[float, float] = (0.5, 0.5)
     overall: Span = Field(default_factory=Span)
     epochs: list[Span] = []
+    position: int = 0
+    """In the journal."""
     error_cursor: int = 0
     errors: dict[str, tuple[Assignment, int]] = {}
     """By task, how an error was counted and in which epoch, so that a retry can take it back."""
@@ -39,20 +41,29 @@ class LiftLog(BaseModel):
         log = cls.model_validate_json((await ledger.documents(namespace, [LIFT])).get(LIFT, "{}"))
         if log.holdout:
             failed = await ledger.finished(namespace, log.error_cursor, _ERRORS_AT_ONCE, True)
+            log.position += bool(failed)  # An epoch that an error opens has no earlier event.
             for cursor, result in failed:
                 log.error_cursor = cursor
                 log._add_error(result.id)
         return log
+
+    def follow(self, position: int, event: Event) -> None:
+        self.position = position
+        if isinstance(event, Drawn):
+            self._measure(event.model, event.assignment)
+            self.add(event.assignment, None, Usage())
+        elif isinstance(event, Committed) and (first := event.episodes[0]).measured:
+            if event.earlier:
+                self._amend(first, event.earlier)
+            elif first.origin == "task" or first.assignment:
+                self.add_task(event.episodes)
 
     def add_task(self, episodes: Sequence[Episode]) -> None:
         first = episodes[0]
         if (assignment := first.assignment) is None or assignment.holdout == 1:
             self.seed = None
             return
-        if (first.model, assignment.holdout) != (self.model, self.holdout):
-            self.model, self.holdout = first.model, assignment.holdout
-            self.overall, self.epochs, self.errors = Span(), [], {}
-        self.seed = assignment.seed
+        self._measure(first.model, assignment)
         if counted := self.errors.pop(digest(first.task_id), None):
             error, first_task = counted
             for span in (self.overall, *(e for e in self.epochs if e.first_task == first_task)):
@@ -62,6 +73,29 @@ class LiftLog(BaseModel):
     def add(self, assignment: Assignment, reward: float | None, usage: Usage) -> None:
         for span in (self._epoch(), self.overall):
             span.add(assignment, reward, usage)
+        self._learn_forecast(assignment, reward)
+
+    def _measure(self, model: str, assignment: Assignment) -> None:
+        if (model, assignment.holdout) != (self.model, self.holdout):
+            self.model, self.holdout = model, assignment.holdout
+            self.overall, self.epochs, self.errors = Span(since=self.position), [], {}
+        self.seed = assignment.seed
+
+    def _amend(self, episode: Episode, earlier: Earlier) -> None:
+        """Until its score comes, an episode stands as one whose reward is missing."""
+        assignment = episode.assignment
+        if not (assignment and assignment.holdout == self.holdout):
+            return
+        if earlier.born < self.overall.since:
+            return
+        epochs = [epoch for epoch in self.epochs if epoch.since <= earlier.born]
+        for span in (self.overall, *epochs[-1:]):
+            span.add(assignment, earlier.reward, earlier.usage, sign=-1)
+            span.add(assignment, episode.reward, total(episode.usage))
+        if earlier.reward is None:
+            self._learn_forecast(assignment, episode.reward)
+
+    def _learn_forecast(self, assignment: Assignment, reward: float | None) -> None:
         if reward is not None:
             arm = self.overall.held_out if assignment.held_out else self.overall.with_memory
             means, index = list(self.forecast), int(assignment.held_out)
@@ -88,7 +122,7 @@ class LiftLog(BaseModel):
     def _epoch(self) -> Span:
         if not self.epochs or self.epochs[-1].tasks >= EPOCH_TASKS:
             start = self.epochs[-1].first_task + EPOCH_TASKS if self.epochs else 0
-            self.epochs = [*self.epochs, Span(first_task=start)][-EPOCHS_KEPT:]
+            self.epochs = [*self.epochs, Span(first_task=start, since=self.position)][-EPOCHS_KEPT:]
         return self.epochs[-1]
 
 

@@ -49,6 +49,8 @@ class Arm(BaseModel):
 
 class Span(BaseModel):
     first_task: int = 0
+    since: int = 0
+    """The journal position at which it began."""
     with_memory: Arm = Field(default_factory=Arm)
     held_out: Arm = Field(default_factory=Arm)
     likely: Moments = Field(default_factory=Moments)
@@ -60,17 +62,19 @@ class Span(BaseModel):
     def tasks(self) -> int:
         return self.likely.count
 
-    def add(self, assignment: Assignment, reward: float | None, usage: Usage) -> None:
+    def add(
+        self, assignment: Assignment, reward: float | None, usage: Usage, sign: int = 1
+    ) -> None:
+        """A sign of -1 takes it back."""
         arm = self._arm(assignment)
-        arm.tokens.add(usage.tokens, usage.tokens)
-        arm.calls.add(usage.calls, usage.calls)
+        arm.tokens.add(usage.tokens, usage.tokens, sign)
+        arm.calls.add(usage.calls, usage.calls, sign)
         if reward is not None:
-            arm.scored += 1
-            arm.reward += reward
-        self._add_terms(assignment, reward, 1)
+            arm.scored += sign
+            arm.reward += sign * reward
+        self._add_terms(assignment, reward, sign)
 
     def add_error(self, assignment: Assignment, sign: int = 1) -> None:
-        """A sign of -1 takes it back."""
         self._arm(assignment).errors += sign
         self._add_terms(assignment, None, sign)
 

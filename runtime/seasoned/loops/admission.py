@@ -8,7 +8,8 @@ from collections.abc import Container, Iterator, Sequence
 
 from seasoned.entries import question_label
 from seasoned.experience import Experience, Turnover
-from seasoned.records import Case, Committed, Episode, Event, Lesson, Revised, digest
+from seasoned.loops.retraction import retracted_cases
+from seasoned.records import Case, Committed, Episode, Event, Lesson, Restored, Revised, digest
 from seasoned.text import transcript
 
 MAX_PARENTS = 16
@@ -18,19 +19,29 @@ _STEPS_CHARACTERS = 3000
 async def admit(
     experience: Experience, events: Sequence[tuple[int, Event]], barred: Container[str] = ()
 ) -> Turnover:
-    """Bring the store up to these events. The `barred` cases are not learned again."""
+    """Bring the store up to these events. The `barred` cases are not learned again.
+
+    An event that revises a score must come first, since it works from what is stored.
+    """
     committed = {at: event for at, event in events if isinstance(event, Committed)}
-    await experience.insert(
-        [(at, episode) for at, event in committed.items() for episode in event.episodes]
-    )
+    await _log(experience, events)
     yielded = {
         at: [case for case in cases_of(event.episodes) if case.id not in barred]
         for at, event in committed.items()
+        if event.teaches
     }
     answers = await experience.answers([case for cases in yielded.values() for case in cases])
 
     changes: dict[str, tuple[int, Case | Lesson]] = {}
     for position, event in events:
+        if isinstance(event, Restored):
+            stored = await experience.items([item.id for item in event.items])
+            changes |= {each.id: (position, each) for each in event.items if each.id not in stored}
+        if isinstance(event, Committed) and event.revises:
+            for case in await retracted_cases(experience, event.episodes[0].id, yielded[position]):
+                changes[case.id] = (position, case)
+                if case.state != "active":
+                    answers.get(question_label(case), {}).pop(case.id, None)
         if isinstance(event, Revised):
             for item in event.items:
                 changes[item.id] = (position, item)
@@ -48,13 +59,24 @@ async def admit(
     return await experience.apply(list(changes.values()))
 
 
+async def _log(experience: Experience, events: Sequence[tuple[int, Event]]) -> None:
+    new, amended = list[tuple[int, Episode]](), list[tuple[int, int, Episode]]()
+    for position, event in events:
+        if isinstance(event, Committed) and event.earlier:
+            amended.append((event.earlier.born, position, event.episodes[0]))
+        elif isinstance(event, Committed | Restored):
+            new += [(position, episode) for episode in event.episodes]
+    await experience.insert(new)
+    await experience.amend(amended)
+
+
 def cases_of(episodes: Sequence[Episode]) -> Iterator[Case]:
     """One case for the task if a right answer is known, and one for each later read on the way."""
     successes = [episode for episode in episodes if episode.succeeded]
     best = min(successes, key=lambda episode: len(episode.messages), default=episodes[-1])
     if best.state == "forgotten":
         return
-    task, *rest = best.messages
+    task, *rest = best.attempted
     answered = bool(rest) and rest[-1].role == "assistant" and not rest[-1].tool_calls
     steps = transcript(rest[:-1] if answered else rest, _STEPS_CHARACTERS)
     own = rest[-1].content if answered else best.output

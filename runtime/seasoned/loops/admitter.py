@@ -3,15 +3,16 @@
 from itertools import takewhile
 
 from seasoned.experience import Experience, Turnover
-from seasoned.lanes import ADMISSION, LIFT, Admission
-from seasoned.lift.log import LiftLog
+from seasoned.lanes import ADMISSION, Admission
 from seasoned.loops.admission import admit
 from seasoned.loops.eviction import choose_evictions, drop_oldest
+from seasoned.loops.figures import Figures
+from seasoned.loops.retention import Retention
 from seasoned.loops.view import View
 from seasoned.parts import Parts
 from seasoned.provenance.screening import Events
 from seasoned.provenance.warden import Warden
-from seasoned.records import Committed, Ordered, Revised
+from seasoned.records import Committed, Event, Ordered, Revised
 
 ADMISSION_BATCH = 128
 TRIM_EVERY = 256
@@ -29,6 +30,7 @@ class Admitter:
         # untrimmed journal again.
         self.applied = 0
         self._trimmed = 0
+        self._retention = Retention(settings, parts.ledger)
         self._evicting_through = 0
 
     async def begin(self) -> None:
@@ -44,6 +46,9 @@ class Admitter:
         untrimmed = self.applied - self._trimmed
         if tidying and untrimmed >= min(TRIM_EVERY, self._settings.ledger.journal // 2 or 1):
             await self.trim()
+        if tidying and await self._retention.due():
+            await self.trim()
+            await self._retention.sweep(self.experience.store, self._fence, self._trimmed)
         if not (events := await self._ledger.events(self._lane, self.applied, ADMISSION_BATCH)):
             return False
         # Read afresh, since a publish that seemed to fail may have gone through.
@@ -53,7 +58,7 @@ class Admitter:
             events, done = [], through <= before.cursor
             turnover = Turnover() if done else await self._warden.apply(through, first)
         else:
-            events = list(takewhile(lambda each: not isinstance(each[1], Ordered), events))
+            events = [events[0], *takewhile(lambda each: _joins_batch(each[1]), events[1:])]
             screened, barred = await self._warden.screen(events)
             turnover, through = await admit(self.experience, screened, barred), events[-1][0]
             await self._warden.settle(events, screened)
@@ -63,7 +68,7 @@ class Admitter:
         self.applied = through
         return True
 
-    async def trim(self) -> None:
+    async def trim(self, tidying: bool = True) -> None:
         view = await View.read(self._ledger, self._lane)
         if (through := min(self.applied, view.consolidated)) <= self._trimmed:
             return
@@ -71,7 +76,7 @@ class Admitter:
         await self._ledger.trim(self._lane, self._fence, through)
         self._trimmed = through
         # After the trim, so that no replay brings back what was dropped for its age.
-        for label in ("outcome", "inactive"):
+        for label in ("outcome", "inactive") if tidying else ():
             await drop_oldest(self.experience, label, self._settings.max_episodes)
 
     async def _publish(
@@ -82,19 +87,24 @@ class Admitter:
         if tidying and excess > 0 and through >= self._evicting_through:
             evicted, hand = await choose_evictions(self.experience, excess, hand)
             evictions = [Revised(items=tuple(evicted))]
-        tasks = [event.episodes for _, event in events if isinstance(event, Committed)]
-        lift = await LiftLog.read(self._ledger, self._lane)
-        for episodes in tasks:
-            lift.add_task(episodes)
-        episodes = tuple(episode for task in tasks for episode in task)
+        figures = await Figures.read(self._ledger, self._lane)
+        for position, event in events:
+            figures.follow(position, event)
         after = Admission(
             cursor=through,
             version=before.version + turnover.touched,
             eviction_hand=hand,
-            totals=before.totals.adding(episodes, turnover.admitted, turnover.pruned),
-            forecast=lift.forecast,
+            totals=before.totals.adding(
+                [each for _, each in events], turnover.admitted, turnover.pruned
+            ),
+            forecast=figures.lift.forecast,
         )
-        documents = {ADMISSION: after.model_dump_json(), LIFT: lift.model_dump_json()}
+        documents = {ADMISSION: after.model_dump_json(), **figures.documents()}
         head = await self._ledger.publish(self._lane, self._fence, documents, evictions)
         if evictions:
             self._evicting_through = head
+
+
+def _joins_batch(event: Event) -> bool:
+    """An order and a revised score work from the store, so all before them must be in it."""
+    return not (isinstance(event, Ordered) or (isinstance(event, Committed) and event.revises))

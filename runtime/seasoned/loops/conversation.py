@@ -74,12 +74,12 @@ class Conversation:
                 calls = total(self._models.usage).calls - calls
                 read = Read(turn=len(self.turns), state=state, version=version, calls=calls)
             if recalled.answer is not None:
-                self.reads.append(_logged(read, recalled))
+                self.reads.append(recalled.logged(read))
                 self.turns.append(Message(role="assistant", content=recalled.answer))
                 return Ending("reused", recalled.answer)
             reply, shown = await self._ask(recalled, step, settings.max_episode_tokens - written)
             if reading:
-                self.reads.append(_logged(read, shown))
+                self.reads.append(shown.logged(read))
             if reply is None:
                 return Ending("context", last, "The task does not fit the model's context window.")
 
@@ -129,11 +129,6 @@ class Conversation:
                 except ContextOverflowError:
                     refused = request
         return None, replace(recalled, items=(), notes=(), shown=())
-
-
-def _logged(read: Read, recall: Recall) -> Read:
-    logged = ("shown", "notes", "draws", "mode", "value", "guess")
-    return read.model_copy(update={name: getattr(recall, name) for name in logged})
 
 
 def _ending(reply: Reply) -> Ending:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from seasoned.errors import OutageError
-from seasoned.experience import Experience
+from seasoned.experience import Experience, scope_of
 from seasoned.lanes import Lane, state_key
 from seasoned.lift.holdout import HeldOut, assign
 from seasoned.loops.conversation import Conversation, Ending, Sampling
@@ -89,7 +89,8 @@ class Rollout:
         self, solver: Solver, task: Task, view: View, index: int, assignment: Assignment | None
     ) -> None:
         self._settings, self._assignment = solver.parts.settings, assignment
-        self._memory, self.experience = solver.memory, solver.experience
+        scope = scope_of(self._settings.scope_by, task.metadata)
+        self._memory, self.experience = solver.memory, solver.experience.matching(scope)
         if solver.lane.bare or (assignment and assignment.held_out):
             self._memory = (NoMemory if solver.lane.bare else HeldOut)(self._settings)
             self.experience, view = solver.blank, View()

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Self
 
-from seasoned.records import Episode, Record, Stage
+from seasoned.records import Committed, Event, Record, Stage
 
 STAGE_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0)
 
@@ -29,20 +29,24 @@ class Totals(Record):
     admitted: dict[str, int] = {}
     pruned: dict[str, int] = {}
     """By kind of item, as is `admitted`."""
+    bypassed: int = 0
 
-    def adding(
-        self, episodes: Iterable[Episode], admitted: Counter[str], pruned: Counter[str]
-    ) -> Self:
+    def adding(self, events: Iterable[Event], admitted: Counter[str], pruned: Counter[str]) -> Self:
         reward, scored, stages = self.reward, self.scored, dict(self.stages)
-        for episode in episodes:
-            if episode.reward is not None and not (episode.rollout or episode.attempt):
-                reward, scored = reward + episode.reward, scored + 1
-            for stage, seconds in episode.stages.items():
-                stages[stage] = stages.get(stage, Timings()).adding(seconds)
+        commits = [event for event in events if isinstance(event, Committed)]
+        for commit in commits:
+            # A counter cannot fall, so a score that is revised stays here as it first was.
+            fresh = not commit.earlier or commit.earlier.reward is None
+            for episode in commit.episodes:
+                if fresh and episode.measured and episode.reward is not None:
+                    reward, scored = reward + episode.reward, scored + 1
+                for stage, seconds in () if commit.earlier else episode.stages.items():
+                    stages[stage] = stages.get(stage, Timings()).adding(seconds)
         return type(self)(
             reward=reward,
             scored=scored,
             stages=stages,
             admitted=Counter(self.admitted) + admitted,
             pruned=Counter(self.pruned) + pruned,
+            bypassed=self.bypassed + sum(commit.bypassed for commit in commits),
         )

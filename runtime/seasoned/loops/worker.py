@@ -21,7 +21,7 @@ from seasoned.loops.view import View
 from seasoned.models.metering import Account
 from seasoned.parts import Parts
 from seasoned.records import Result
-from seasoned.redaction import redact
+from seasoned.redaction import Redactor
 from seasoned.settings import Settings
 from seasoned.text import clip
 
@@ -54,6 +54,7 @@ class Worker:
             name: Solver(replace(parts, settings=settings), lane, self._account)
             for name, settings in (environments or {None: parts.settings}).items()
         }
+        self._redact = Redactor(parts.settings)
         self._held: dict[asyncio.Task[Commit | _Failure], Claim] = {}
         self.failures_in_a_row = 0
 
@@ -125,7 +126,7 @@ class Worker:
         if claim.deliveries > 1 and not repeatable:
             return _given_up(claim, _ONLY_ONCE)
         try:
-            result, episodes = await solver.solve(claim.task, view)
+            result, episodes = self._redact(await solver.solve(claim.task, view))
             # Text that cannot be stored must fail this task, not the batch that it is committed in.
             for record in (result, *episodes):
                 record.model_dump_json()
@@ -135,7 +136,11 @@ class Worker:
             expected = isinstance(error, SeasonedError)
             log.warning("Task %r failed: %s", claim.task.id, error, exc_info=not expected)
             cause = str(error) if expected else f"{type(error).__name__}: {error}"
-            cause = clip(redact(cause, self._settings), 2000).encode(errors="replace").decode()
+            try:
+                cause = self._redact(cause)
+            except OutageError as unredacted:
+                cause = str(unredacted)
+            cause = clip(cause, 2000).encode(errors="replace").decode()
             return _Failure(cause) if repeatable else _given_up(claim, cause)
         log.info("Task %r %s.", claim.task.id, result.status)
         return Commit(claim, result, episodes)

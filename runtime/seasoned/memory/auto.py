@@ -24,6 +24,7 @@ from seasoned.memory.mode_shares import (
     horizon,
 )
 from seasoned.memory.outranking import still_standing
+from seasoned.memory.reuse import joined
 from seasoned.memory.srdp import Srdp, Tuning
 from seasoned.memory.synthesis import synthesize
 from seasoned.plugins import reuses_answers
@@ -36,6 +37,7 @@ _NEARBY, _RETRY = ", nearby", ", retry"
 _FOLLOW_NEARBY = 0.9
 _RECENT_POSITIONS = 128
 _RECENT_CASES = 8
+_LEAST_RELEVANCE = 0.2
 
 
 class Auto(Memory):
@@ -76,6 +78,7 @@ class Auto(Memory):
             scope="step" if lookup.step else "task",
             recent_after=lookup.position - _RECENT_POSITIONS,
             recent_cases=_RECENT_CASES,
+            given_lessons=options.lessons.k,
         )
         if lookup.random not in self._modes:  # It holds for all of an attempt's steps.
             self._modes[lookup.random] = self._choose(lookup, found.outcomes)
@@ -99,12 +102,15 @@ class Auto(Memory):
             for near in outcomes
             if (mode := _mode_of(near.record.mode)) and not near.record.mode.endswith(_RETRY)
         ]
-        mode, reason = shares.best(costs), ""
-        rival = clearly_better(mode, nearby, costs)
+        best, reason = shares.best(costs), ""
+        mode, rival = best, clearly_better(best, nearby, costs)
         if rival and (lookup.frozen or lookup.random.random() < _FOLLOW_NEARBY):
             mode, reason = rival, _NEARBY
         elif not lookup.frozen:
             [mode] = lookup.random.choices(list(costs), [shares.modes[m].share for m in costs])
+        if lookup.outside and mode != "lessons" and not mode == (rival or best) == "none":
+            # Its recall calls no model, and the holdout already tries doing without.
+            mode = "cases" if "cases" in costs else best if best == "lessons" else "none"
         return mode + (_RETRY if lookup.failures else reason)
 
     async def _recall(self, mode: Mode | None, lookup: Lookup, found: Neighbourhood) -> Recall:
@@ -112,32 +118,43 @@ class Auto(Memory):
             case "nearest" if not lookup.step:
                 return copied(lookup, found.cases)
             case "cases":
-                # What other modes showed says nothing of a case's worth.
-                outcomes = [
-                    near
-                    for near in found.outcomes
-                    if _mode_of(near.record.mode) in ("cases", "none", None)
-                ]
-                cases = found.cases[: self._candidates]
-                own = replace(lookup, state=_part(lookup.state, "cases"))
-                return self._srdp.choose(own, Neighbourhood(cases, [], outcomes))
+                return joined(self._cases(lookup, found), self._lessons(lookup, found, False))
             case "lessons":
-                own = replace(lookup, state=_part(lookup.state, "lessons"))
-                return self._gated.choose(own, found.lessons)
+                cases = self._cases(lookup, found) if lookup.outside else Recall()
+                return joined(cases, self._lessons(lookup, found, True))
             case "guidance":
                 per_task = self.settings.rollouts * self.settings.attempts
                 made = await synthesize(lookup, "strategic", self.options.guidance_k, per_task)
                 return made or Recall()
         return Recall()
 
+    def _cases(self, lookup: Lookup, found: Neighbourhood) -> Recall:
+        # What other modes showed says nothing of a case's worth.
+        outcomes = [
+            near for near in found.outcomes if _mode_of(near.record.mode) in ("cases", "none", None)
+        ]
+        own = replace(lookup, state=_part(lookup.state, "cases"))
+        return self._srdp.choose(own, Neighbourhood(found.cases[: self._candidates], [], outcomes))
+
+    def _lessons(self, lookup: Lookup, found: Neighbourhood, learned: bool) -> Recall:
+        """Those that a person gave are offered beside cases too, if they bear on the task."""
+        offered = [
+            near
+            for near in found.lessons
+            if (near.similarity >= _LEAST_RELEVANCE if near.record.given else learned)
+        ]
+        if not offered:
+            return Recall()
+        return self._gated.choose(replace(lookup, state=_part(lookup.state, "lessons")), offered)
+
     async def consolidate(self, review: Review) -> Revision:
         rewards = [_rewards(task[0]) for task in review.tasks]
         shares = self._shares(review.state).after(rewards, self._costs)
         # Lessons are distilled only from their own mode's tasks, so their cost follows its share.
-        taught = [task for task in review.tasks if _mode_of(task[0].reads[0].mode) == "lessons"]
+        met = [task for task in review.tasks if _teaches(task[0]) or task[0].reads[0].draws]
         cases, lessons = (_part(review.state, name) for name in ("cases", "lessons"))
         tuned = await self._srdp.consolidate(replace(review, state=cases))
-        gated = await self._gated.consolidate(replace(review, tasks=taught, state=lessons))
+        gated = await self._gated.consolidate(replace(review, tasks=met, state=lessons), _teaches)
         cases = cases | dict(tuned.state)
         state: dict[str, JsonValue] = {
             "shares": shares.model_dump(mode="json"),
@@ -154,6 +171,10 @@ class Auto(Memory):
         return (
             shares if shares.modes.keys() == self._costs.keys() else shares.after((), self._costs)
         )
+
+
+def _teaches(first: Episode) -> bool:
+    return _mode_of(first.reads[0].mode) == "lessons"
 
 
 def _rewards(first: Episode) -> dict[Mode, float]:

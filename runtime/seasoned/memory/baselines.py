@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from seasoned.experience import Near
+from seasoned.memory.reuse import as_they_are
 from seasoned.protocols import Lookup, Memory, Recall
 from seasoned.records import Case, Record
 
@@ -21,7 +22,7 @@ class Nearest(Memory):
         if lookup.step:
             return Recall()
         found = await lookup.experience.near(lookup.text, cases=1 + 8 * len(lookup.failures))
-        return copied(lookup, found.cases)
+        return as_they_are(found.cases) if lookup.outside else copied(lookup, found.cases)
 
 
 def copied(lookup: Lookup, cases: Sequence[Near[Case]]) -> Recall:
@@ -44,7 +45,4 @@ class Cases(Memory):
         found = await lookup.experience.near(
             lookup.text, cases=k, scope="step" if lookup.step else "task"
         )
-        return Recall(
-            items=tuple(near.record for near in found.cases),
-            shown=tuple(near.shown() for near in found.cases),
-        )
+        return as_they_are(found.cases)

@@ -1,6 +1,6 @@
 """Evidence-gated lessons: each is withheld at random, and kept while the difference supports it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from random import Random
 from typing import Literal
@@ -48,6 +48,8 @@ class Gated(Memory):
             if near.id not in coins:
                 trials, kind = near.record.trials or Trials(), near.record.source
                 chance = docket.chance_of_showing(trials, kind, self.options)
+                if near.record.given:  # With no holdout, the user wants nothing left to chance.
+                    chance = 1 - self.options.withheld_once_proven * bool(self.settings.holdout)
                 if lookup.frozen:
                     chance = float(docket.presumed(trials, kind) != "harmful")
                 shown = lookup.random.random() < chance
@@ -56,10 +58,17 @@ class Gated(Memory):
         return Recall(
             items=tuple(near.record for near in chosen),
             shown=tuple(near.shown(coins[near.id].probability) for near in chosen),
-            draws=tuple(coins[near.id] for near in found),
+            draws=tuple(
+                coins[near.id]
+                for near in found
+                if not (near.record.given and coins[near.id].probability == 1)
+            ),
         )
 
-    async def consolidate(self, review: Review) -> Revision:
+    async def consolidate(
+        self, review: Review, teaches: Callable[[Episode], bool] = lambda _: True
+    ) -> Revision:
+        """Every task is evidence for what it drew. Only those that `teaches` picks cost a call."""
         pool = await Pool.open(review, self.options)
         pool.count()
         docket = Docket.model_validate(review.state)
@@ -70,7 +79,11 @@ class Gated(Memory):
         await self._expire(review, docket, pool)
         distiller = Distiller(review.models, self.options)
         learned = await together(
-            *(distiller.learn(task[0].input, _news(task), pool.shown) for task in review.tasks)
+            *(
+                distiller.learn(task[0].input, _news(task), pool.shown)
+                for task in review.tasks
+                if teaches(task[0])
+            )
         )
         probation = {"trials": Trials(since=docket.tasks)}
         await pool.add([each.model_copy(update=probation) for group in learned for each in group])
@@ -100,6 +113,8 @@ class Gated(Memory):
                 docket = docket.pooling(lesson.source, draw, first.reward)
             trials = lesson.trials or Trials(since=docket.tasks)
             docket, trials = docket.trying(trials, lesson.source, draw, first.reward, self.options)
+            if lesson.given and trials.standing == "expired":
+                trials = trials.model_copy(update={"standing": "probation"})
             ended = trials.standing in ("harmful", "expired")
             pool.change(lesson, trials=trials, state="retired" if ended else "active")
         return docket

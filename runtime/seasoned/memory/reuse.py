@@ -42,6 +42,7 @@ def joined(first: Recall, second: Recall) -> Recall:
         items=first.items + second.items,
         notes=first.notes + second.notes,
         shown=first.shown + second.shown,
+        draws=first.draws + second.draws,
     )
 
 

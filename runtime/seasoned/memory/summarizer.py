@@ -70,7 +70,7 @@ def episode_record(episode: Episode, shown: Iterable[Lesson] = ()) -> str:
     guidance = [note.text for read in episode.reads for note in read.notes]
     guidance += [lesson.content for lesson in shown]
     echoes = {line for text in guidance for line in text.split("\n") if len(line) >= _SHORTEST_ECHO}
-    task, *steps = episode.messages
+    task, *steps = episode.attempted
     for echo in sorted(echoes, key=lambda line: (-len(line), line)):
         steps = [_without(step, echo) for step in steps]
     outcome = "right" if episode.succeeded else "wrong"

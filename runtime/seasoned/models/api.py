@@ -32,7 +32,7 @@ CONNECT_TIMEOUT = 10.0
 
 _BACK_OFF = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5)
 # Few servers give this failure a code, and each words it in its own way.
-_OVERFLOW = re.compile(
+OVERFLOW = re.compile(
     r"context[ _](length|window|size)|maximum model length|(prompt|input) is too (long|large)"
     r"|maximum input length|must have less than \d+ tokens|tokens` must be <=",
     re.IGNORECASE,
@@ -126,7 +126,7 @@ class Caller(ABC):
         message = f"{self.name} answered {status}: {self._quote(said)}."
         if status == 402 or code == "insufficient_quota":
             return HaltError(message)
-        if status == 413 or (status != 429 and _OVERFLOW.search(reason)):
+        if status == 413 or (status != 429 and OVERFLOW.search(reason)):
             return ContextOverflowError(message)
         if status in (408, 409, 429) or (status >= 500 and status != 501):
             return TransientError(message, wait)
@@ -142,9 +142,7 @@ class Api(Caller):
     """Over HTTP."""
 
     def __init__(self, base_url: str, key_variable: str, timeout: float, retries: int) -> None:
-        url = urlsplit(base_url)
-        name = f"The server at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        super().__init__(name, timeout, retries)
+        super().__init__(address_of(base_url), timeout, retries)
         self._key_variable = key_variable
         self._key = os.environ.get(key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
@@ -185,6 +183,11 @@ class Api(Caller):
 
     def _quote(self, text: str) -> str:
         return super()._quote(text.replace(self._key, "[key]") if self._key else text)
+
+
+def address_of(base_url: str) -> str:
+    url = urlsplit(base_url)
+    return f"The server at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

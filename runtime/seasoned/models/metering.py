@@ -1,5 +1,6 @@
 """Every model call passes through here, so that each is counted and the spend cap holds."""
 
+import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -61,15 +62,17 @@ class Account:
         self.seed = settings.seed % 2**30
         self._settled: Tally = {}
         self._pending: Tally = {}
+        self._settling = asyncio.Lock()
 
     def record(self, role: Role, usage: Usage) -> None:
         self._pending = combine(self._pending, {role: usage})
 
     async def settle(self) -> None:
-        sent = self._pending
-        totals = await self._ledger.charge(self._settings.namespace, sent)
-        self._pending = since(self._pending, sent)
-        self._settled = since(totals, self._opening)
+        async with self._settling:  # Two at once would both send what is pending.
+            sent = self._pending
+            totals = await self._ledger.charge(self._settings.namespace, sent)
+            self._pending = since(self._pending, sent)
+            self._settled = since(totals, self._opening)
 
     def check(self) -> None:
         spent = combine(self._settled, self._pending)

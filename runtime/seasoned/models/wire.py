@@ -60,7 +60,7 @@ class _Completion(BaseModel):
 def chat_body(request: Request) -> dict[str, Any]:
     """All of the request but its model and the shape of its reply."""
     body: dict[str, Any] = {
-        "messages": [_written(message) for message in request.messages],
+        "messages": [written(message) for message in request.messages],
         "max_tokens": request.max_tokens,
         "temperature": request.temperature,
     }
@@ -115,11 +115,11 @@ def _read_call(call: _Call) -> ToolCall:
     )
 
 
-def _written(message: Message) -> dict[str, Any]:
-    written: dict[str, Any] = {"role": message.role, "content": message.content}
+def written(message: Message) -> dict[str, Any]:
+    sent: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.tool_calls:
-        written["content"] = message.content or None
-        written["tool_calls"] = [
+        sent["content"] = message.content or None
+        sent["tool_calls"] = [
             {
                 "id": call.id,
                 "type": "function",
@@ -128,8 +128,8 @@ def _written(message: Message) -> dict[str, Any]:
             for call in message.tool_calls
         ]
     if message.tool_call_id is not None:
-        written["tool_call_id"] = message.tool_call_id
-    return written
+        sent["tool_call_id"] = message.tool_call_id
+    return sent
 
 
 def _as_object(arguments: str) -> str:

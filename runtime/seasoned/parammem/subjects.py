@@ -36,7 +36,7 @@ class Subject:
     def note(self, episode: Episode) -> None:
         """Episodes come newest first."""
         self.episodes.append(episode.id)
-        steps = transcript(episode.messages[1:], 3 * _QUOTE_CHARACTERS)
+        steps = transcript(episode.attempted[1:], 3 * _QUOTE_CHARACTERS)
         if episode.succeeded:
             self.solution = self.solution or clip(steps, _QUOTE_CHARACTERS)
             return

@@ -27,6 +27,21 @@ async def echoes(lineage: Lineage, root: Entry) -> list[str]:
     return sorted(reached)
 
 
+async def echoes_of_all(lineage: Lineage, roots: Iterable[str], order: str) -> list[str]:
+    """The same for many records, but only onwards: what they took from others is not theirs."""
+    reached = {*roots, *await lineage.having("by", [order])}
+    vocabulary, rare = await Vocabulary.sample(lineage), set[str]()
+    async for page in lineage.records(reached):
+        rare |= vocabulary.rare(word for each in page for word in words_of(each))
+    frontier = list(reached)
+    while rare and frontier:
+        heirs = await lineage.having("parent", frontier) | await lineage.having("shown", frontier)
+        pages = lineage.records(id for id in heirs if id not in reached)
+        frontier = [each.id async for page in pages for each in page if rare & echoed(each)]
+        reached.update(frontier)
+    return sorted(reached)
+
+
 async def _copies(lineage: Lineage, record: Stored) -> Iterable[str]:
     """A case and its episodes hold the same text."""
     if isinstance(record, Case):

@@ -8,7 +8,7 @@ from seasoned.ledger.base import Ledger
 from seasoned.provenance.lineage import Lineage
 from seasoned.provenance.screening import records_in
 from seasoned.provenance.withdrawal import R, forgotten, forgotten_result
-from seasoned.records import Committed, Episode, Event, Result, Revised
+from seasoned.records import Committed, Episode, Event, Restored, Result, Revised
 
 _PAGE = 128
 
@@ -25,10 +25,11 @@ async def erase_in_ledger(
         for at, event in events:
             if not any(record.id in ids for record in records_in(event)):
                 continue
-            if isinstance(event, Committed):
-                changed[at] = Committed(episodes=blank(event.episodes))
-            elif isinstance(event, Revised):
-                changed[at] = Revised(items=blank(event.items))
+            if isinstance(event, Committed | Restored):
+                event = event.model_copy(update={"episodes": blank(event.episodes)})
+            if isinstance(event, Revised | Restored):
+                event = event.model_copy(update={"items": blank(event.items)})
+            changed[at] = event
         if changed:
             await ledger.overwrite(lane, fence, changed, ())
     async for page in lineage.records(ids):
@@ -36,7 +37,7 @@ async def erase_in_ledger(
 
 
 async def blank_results(ledger: Ledger, lane: str, records: Sequence[Stored]) -> list[Result]:
-    tasks = [record.task_id for record in records if isinstance(record, Episode)]
+    tasks = [r.task_id for r in records if isinstance(r, Episode) and r.origin == "task"]
     return [forgotten_result(each) for each in (await ledger.results(lane, tasks)).values()]
 
 

@@ -46,11 +46,12 @@ async def provenance(ledger: Ledger, lineage: Lineage, id: str) -> Provenance:
         episodes=episodes,
         descendants=[Relative(id=entry.id, kind=kind_of(entry)) for entry in distilled[:_LISTED]],
         adapters=await trained_on(ledger, space, {id, *episodes}),
-        evidence=_evidence(record.trials or Trials()) if isinstance(record, Lesson) else None,
+        evidence=evidence_of(record) if isinstance(record, Lesson) else None,
     )
 
 
-def _evidence(trials: Trials) -> Evidence:
+def evidence_of(lesson: Lesson) -> Evidence:
+    trials = lesson.trials or Trials()
     return Evidence(
         verdict=_VERDICTS[trials.standing],
         shown=trials.shown,

@@ -58,6 +58,10 @@ class Lineage:
                 found += entries
         return {entry.id: entry for entry in sorted(found, key=lambda e: (e.born, e.id))}
 
+    async def matching(self, labels: Sequence[str]) -> list[str]:
+        """The ids of the cases, lessons and episodes that have all the labels."""
+        return [entry.id for entry in await self._scan(*labels) if kind_of(entry)]
+
     async def rewrite(self, position: int, records: Sequence[Stored]) -> Turnover:
         """Give stored records a new state. Only the consolidator may."""
         reads = {
@@ -79,8 +83,8 @@ class Lineage:
         await self.store.apply(self.namespace, written)
         return Turnover.of(stored, written)
 
-    async def _scan(self, label: str) -> list[Entry]:
-        pages = scan_pages(self.store, self.namespace, [label], _PAGE)
+    async def _scan(self, *labels: str) -> list[Entry]:
+        pages = scan_pages(self.store, self.namespace, labels, _PAGE)
         return [entry async for page in pages for entry in page]
 
 

@@ -8,7 +8,7 @@ from seasoned.loops.admission import cases_of
 from seasoned.provenance.lineage import Lineage
 from seasoned.provenance.vocabulary import Vocabulary, echoed
 from seasoned.provenance.withdrawal import R, forgotten, quarantined
-from seasoned.records import Committed, Episode, Event, Ordered, Revised
+from seasoned.records import Committed, Episode, Event, Restored, Revised
 from seasoned.store.base import Entry
 
 Events = Sequence[tuple[int, Event]]
@@ -33,9 +33,8 @@ async def screen(lineage: Lineage, events: Events) -> tuple[Events, set[str]]:
 
 
 def records_in(event: Event) -> Sequence[Stored]:
-    if isinstance(event, Ordered):
-        return ()
-    return event.episodes if isinstance(event, Committed) else event.items
+    episodes = event.episodes if isinstance(event, Committed | Restored) else ()
+    return (*episodes, *(event.items if isinstance(event, Revised | Restored) else ()))
 
 
 def _sources(record: Stored) -> Sequence[str]:
@@ -57,7 +56,10 @@ class _Sieve:
     def passed(self, position: int, event: Event) -> Event:
         if isinstance(event, Committed):  # One attempt shapes the next, so they go together.
             late = [cause for each in event.episodes for cause in self._late(position, each)]
-            return Committed(episodes=tuple(self._judged(each, late) for each in event.episodes))
+            if event.earlier and event.earlier.change == "scored":  # The orders saw its messages.
+                late = []
+            episodes = tuple(self._judged(each, late) for each in event.episodes)
+            return event.model_copy(update={"episodes": episodes})
         if isinstance(event, Revised):
             items = (self._judged(item, self._late(position, item)) for item in event.items)
             return Revised(items=tuple(items))

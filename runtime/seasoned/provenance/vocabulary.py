@@ -46,7 +46,14 @@ def echoed(record: Stored) -> set[str]:
 
 
 def _given(episode: Episode) -> set[str]:
-    texts = [episode.input, episode.messages[0].content, episode.correction or ""]
+    texts = [
+        episode.input,
+        episode.messages[0].content,
+        episode.instructions,
+        episode.correction or "",
+    ]
+    if episode.origin != "task":  # What its user wrote later is its own too.
+        texts += [message.content for message in episode.messages if message.role == "user"]
     if episode.succeeded and len(episode.output) <= _LONGEST_LABEL:
         texts.append(episode.output)
     return _words([*texts, *episode.metadata.values()])

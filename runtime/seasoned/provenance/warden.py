@@ -9,6 +9,7 @@ from contextlib import suppress
 from seasoned.entries import WITHDRAWN, Stored, question_label
 from seasoned.errors import NotFoundError
 from seasoned.experience import Turnover
+from seasoned.lanes import BRIEFINGS
 from seasoned.parammem.versions import History, Version, amend
 from seasoned.parts import Parts
 from seasoned.provenance.erasure import blank_results, drop_evaluations, erase_in_ledger
@@ -16,7 +17,7 @@ from seasoned.provenance.lineage import Lineage
 from seasoned.provenance.orders import reach_of
 from seasoned.provenance.screening import Events, records_in, screen
 from seasoned.provenance.withdrawal import forgotten, quarantined, released
-from seasoned.records import Case, Committed, Ordered
+from seasoned.records import Case, Committed, Ordered, Restored
 
 
 class Warden:
@@ -30,14 +31,14 @@ class Warden:
         """Durable on return, so that no later leader need apply it again."""
         self._anything_withdrawn, turnover = None, Turnover(touched=True)
         with suppress(NotFoundError):  # It was dropped for its age since the preview.
-            root = await self._lineage.find(order.id)
-            reach = await reach_of(self._ledger, self._lineage, order, root)
+            reach = await reach_of(self._ledger, self._lineage, order)
+            roots = set(await self._lineage.matching(order.labels)) if order.labels else {order.id}
             if order.action == "forget":
                 await drop_evaluations(self._ledger, self._namespace)
                 await erase_in_ledger(
                     self._ledger, self._lineage, self._fence, set(reach.records), [order.id]
                 )
-            for ids in ([id for id in reach.records if id != root.id], [root.id]):
+            for ids in ([id for id in reach.records if id not in roots], sorted(roots)):
                 async for page in self._lineage.records(ids):
                     changed = [await self._changed(record, order) for record in page]
                     step = await self._lineage.rewrite(position, changed)
@@ -46,10 +47,15 @@ class Warden:
                 await self._parts.store.flush(self._namespace)
             if order.action != "approve":
                 await self._mark_adapters(order)
+                # Conversations under way then recall afresh.
+                await self._ledger.discard_slips(self._namespace, BRIEFINGS)
         return turnover
 
     async def screen(self, events: Events) -> tuple[Events, set[str]]:
         """See `screening.screen`. It costs nothing until something has been withdrawn."""
+        restored = (event for _, event in events if isinstance(event, Restored))
+        if any(record.withdrawn_by for event in restored for record in records_in(event)):
+            self._anything_withdrawn = True
         if self._anything_withdrawn is None:
             self._anything_withdrawn = bool(
                 await self._parts.store.count(self._namespace, [WITHDRAWN])
@@ -62,6 +68,8 @@ class Warden:
             late = [record for record in records_in(event) if record.withdrawn_by]
             if isinstance(event, Committed):  # A worker has stored them as they were.
                 await self._lineage.rewrite(position, late)
+                for record in late:
+                    await self._ledger.discard_slips(self._namespace, BRIEFINGS + record.id)
             erased = [record for record in late if record.state == "forgotten"]
             if erased and event != original:
                 results = await blank_results(self._ledger, self._namespace, erased)

@@ -37,6 +37,7 @@ def forgotten(record: R, by: Iterable[str]) -> R:
         blank = {
             "input": FORGOTTEN,
             "output": FORGOTTEN,
+            "instructions": "",
             "feedback": "",
             "correction": None,
             "messages": (Message(role="user", content=FORGOTTEN),),

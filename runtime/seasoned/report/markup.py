@@ -2,14 +2,14 @@
 
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from seasoned.report import wording
 from seasoned.text import clip
 
 _TEMPLATES = Environment(
-    loader=PackageLoader("seasoned.report"),
+    loader=ChoiceLoader([PackageLoader("seasoned.report"), PackageLoader("seasoned.dashboard")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,

@@ -1,6 +1,7 @@
 """All that can be found wrong with the service's settings before anything starts."""
 
 from seasoned.plugins import make_agent, make_memory
+from seasoned.redaction import Redactor
 from seasoned.service.access import check_exposure
 from seasoned.service.environments import enabled_environments
 from seasoned.settings import Settings
@@ -11,6 +12,7 @@ def check_service(settings: Settings, admin_key: str) -> Settings:
     check_exposure(settings.service.host, admin_key)
     make_agent(settings)
     make_memory(settings)
+    Redactor(settings)
     enabled = enabled_environments(settings)
     envs = {
         name: changes | {"db": str(db.absolute())} if (db := enabled[name].db) else changes

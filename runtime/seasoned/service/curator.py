@@ -1,50 +1,81 @@
-"""The API's view of one namespace's memory, and its orders to the namespace's leader."""
+"""The API's view of one namespace's memory, and its changes to it, which the leader applies."""
 
-import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
-from seasoned.entries import item_of
-from seasoned.errors import OutageError
-from seasoned.loops.pacing import Pace
-from seasoned.loops.view import View
-from seasoned.provenance.figures import Items, Provenance, Reach
-from seasoned.provenance.history import fields_of, provenance
+from seasoned.errors import NotFoundError, OutageError
+from seasoned.exchange.export import export_lines
+from seasoned.exchange.intake import Intake
+from seasoned.exchange.wire import Batch, ForeignLesson, Imported
+from seasoned.experience import Experience
+from seasoned.outside.reception import Reception
+from seasoned.outside.wire import NewLesson
+from seasoned.provenance.browsing import Found, browse
+from seasoned.provenance.figures import Provenance, Reach
+from seasoned.provenance.history import provenance
 from seasoned.provenance.lineage import Lineage
 from seasoned.provenance.orders import preview
-from seasoned.records import ItemState, Ordered
-from seasoned.service.desk import Desk
+from seasoned.records import Ordered, Revised
 
-ORDER_SECONDS = 45
+_CATCH_UP_SECONDS = 10
 
 
 class Curator:
-    def __init__(self, desk: Desk, namespace: str) -> None:
-        self._desk, self._ledger, self._namespace = desk, desk.ledger, namespace
+    def __init__(self, reception: Reception, namespace: str) -> None:
+        self._reception, self.desk, self.namespace = reception, reception.desk, namespace
+        self._ledger = self.desk.ledger
 
-    async def newest(self, kind: str, state: ItemState, limit: int) -> Items:
-        store = await self._desk.supervision.store()
-        entries = await store.by_age(self._namespace, (kind, state), limit, newest=True)
-        return Items(items=[fields_of(item_of(entry)) for entry in entries])
+    async def lineage(self) -> Lineage:
+        return Lineage(await self.desk.supervision.store(), self.namespace)
+
+    async def browse(
+        self, labels: Sequence[str], text: str | None, limit: int, skip: int = 0
+    ) -> Found:
+        store, env = await self.desk.supervision.store(), self.desk.settings.env
+        experience = Experience(store, self._reception.embedder, self.namespace, env)
+        return await browse(experience, labels, text, limit, skip)
 
     async def show(self, id: str) -> Provenance:
-        return await provenance(self._ledger, await self._lineage(), id)
+        return await provenance(self._ledger, await self.lineage(), id)
 
     async def order(self, order: Ordered, confirmed: bool = True) -> Reach:
-        lineage = await self._lineage()
-        reach = await preview(self._ledger, lineage, order)
         if not confirmed:
-            return reach
-        await self._desk.serve(self._namespace, lineage.store)
-        position, pace = await self._ledger.append(self._namespace, order), Pace()
-        await self._desk.supervision.wake(self._namespace)
-        try:
-            async with asyncio.timeout(ORDER_SECONDS):
-                while (await View.read(self._ledger, self._namespace)).admission.cursor < position:
-                    await pace.rest(busy=False)
-        except TimeoutError:
-            raise OutageError(
-                "The order is recorded and will be applied, but the consolidator has not got to it."
-            ) from None
+            return await preview(self._ledger, await self.lineage(), order)
+        await self.catch_up()
+        reach = await preview(self._ledger, await self.lineage(), order)
+        await self.desk.serve(self.namespace)
+        await self.desk.admitted(self.namespace, await self._ledger.append(self.namespace, order))
         return reach.model_copy(update={"applied": True})
 
-    async def _lineage(self) -> Lineage:
-        return Lineage(await self._desk.supervision.store(), self._namespace)
+    async def catch_up(self) -> None:
+        """So that what has only just been recorded is found. An order is placed even if not."""
+        if head := await self._ledger.head(self.namespace):
+            await self.desk.serve(self.namespace)
+            with suppress(OutageError):
+                await self.desk.admitted(self.namespace, head, _CATCH_UP_SECONDS)
+
+    async def add_lesson(self, given: NewLesson, admin: bool) -> str:
+        lesson = (await self._intake(None, admin)).lesson(ForeignLesson(**dict(given)), "written")
+        if not await (await self.lineage()).entries([lesson.id]):
+            position = await self._ledger.append(self.namespace, Revised(items=(lesson,)))
+            await self.desk.admitted(self.namespace, position)
+        return lesson.id
+
+    async def add(self, batch: Batch, admin: bool) -> Imported:
+        intake = await self._intake(batch.env, admin)
+        await self.catch_up()
+        counts, position = await intake.add(batch)
+        await self.desk.admitted(self.namespace, position)
+        return counts
+
+    async def export(self) -> AsyncIterator[str]:
+        await self.catch_up()
+        if await (lineage := await self.lineage()).store.stamp(self.namespace) is None:
+            raise NotFoundError(f"Namespace {self.namespace!r} has nothing stored.")
+        return export_lines(self._ledger, lineage)
+
+    async def _intake(self, env: str | None, admin: bool) -> Intake:
+        changes = {"namespace": self.namespace, "env": self.desk.env_named(env)}
+        await self.desk.serve(self.namespace)
+        store = await self.desk.supervision.store()
+        return Intake(self.desk.settings.model_copy(update=changes), self._ledger, store, admin)

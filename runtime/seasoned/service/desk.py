@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,9 +12,11 @@ from seasoned.errors import ConflictError, InputError, NotFoundError, OutageErro
 from seasoned.experience import count_stored
 from seasoned.ledger.base import Ledger
 from seasoned.lift.log import live_lift
+from seasoned.loops.pacing import Pace
 from seasoned.loops.view import View
 from seasoned.plugins import environment_class
 from seasoned.records import Result, Task
+from seasoned.redaction import Redactor
 from seasoned.service import wire
 from seasoned.service.directory import Directory
 from seasoned.service.environments import enabled_environments
@@ -57,6 +59,9 @@ class Desk:
     def __init__(self, settings: Settings, ledger: Ledger, supervision: Supervision) -> None:
         self.settings, self.ledger, self.supervision = settings, ledger, supervision
         self.directory = Directory(ledger)
+        self.bypassed: Counter[str] = Counter()
+        """By namespace, proxied calls without memory that the journal has yet to hear of."""
+        self.redact = Redactor(settings)
         self._environments = enabled_environments(settings)
 
     async def submit(self, namespace: str, given: Sequence[wire.NewTask]) -> list[str]:
@@ -64,9 +69,9 @@ class Desk:
         if len(given) > (limit := self.settings.ledger.queue):
             raise TooLargeError(f"tasks: more than the queue's limit of {limit:,} (ledger.queue).")
         tasks = await asyncio.to_thread(self._checked, given)
-        await probe(store := await self.supervision.store())
+        await probe(await self.supervision.store())
         if tasks:
-            await self.serve(namespace, store)
+            await self.serve(namespace)
             try:
                 await self.ledger.submit(namespace, tasks)
             except InputError as error:
@@ -74,12 +79,25 @@ class Desk:
             await self.supervision.wake(namespace)
         return [task.id for task in tasks]
 
-    async def serve(self, namespace: str, store: Store) -> None:
+    async def serve(self, namespace: str) -> None:
         """Have the loops look after the namespace from now on."""
         if namespace not in (await self.directory.namespaces()).served:
             own = self.settings.model_copy(update={"namespace": namespace})
-            await adopt(self.ledger, store, own)
+            await adopt(self.ledger, await self.supervision.store(), own)
             await self.directory.add(namespace, self.settings.service.max_namespaces)
+
+    async def admitted(self, namespace: str, position: int, seconds: float = 45) -> None:
+        """Wait until the store has everything up to a journal position."""
+        await self.supervision.wake(namespace)
+        pace = Pace()
+        try:
+            async with asyncio.timeout(seconds):
+                while (await View.read(self.ledger, namespace)).admission.cursor < position:
+                    await pace.rest(busy=False)
+        except TimeoutError:
+            raise OutageError(
+                "That is recorded and will be applied, but the consolidator has not got to it."
+            ) from None
 
     async def task(self, namespace: str, id: str) -> wire.TaskState:
         if not (found := await self.ledger.results(namespace, [id])):
@@ -112,15 +130,17 @@ class Desk:
 
     async def stats(self, namespace: str) -> wire.Stats:
         store, health = await self.supervision.store(), await self.supervision.health()
+        admission = (await View.read(self.ledger, namespace)).admission
         return wire.Stats(
             tasks=await self.ledger.counts(namespace),
             memory=wire.MemoryStats(
                 episodes=await count_stored(store, namespace, "episode"),
                 cases=await count_stored(store, namespace, "case"),
                 lessons=await count_stored(store, namespace, "lesson"),
-                version=(await View.read(self.ledger, namespace)).admission.version,
+                version=admission.version,
             ),
             lift=await live_lift(self.ledger, namespace),
+            bypassed=admission.totals.bypassed + self.bypassed[namespace],
             halted=health.fault or health.halts.get(namespace),
         )
 
@@ -144,6 +164,7 @@ class Desk:
 
     def _checked(self, given: Sequence[wire.NewTask]) -> list[Task]:
         tasks = [self._task(index, each) for index, each in enumerate(given)]
+        tasks = self.redact(tasks) if self.settings.redact else tasks
         by_env: dict[str | None, list[Task]] = defaultdict(list)
         for task in tasks:
             by_env[task.env].append(task)
@@ -155,11 +176,20 @@ class Desk:
                 raise InputError(f"tasks.{tasks.index(error.task)}: {error.cause}.") from error
         return tasks
 
+    def env_named(self, name: str | None) -> str:
+        """What the memory of an enabled environment is filed under."""
+        if (key := None if name == self.settings.env else name) not in self._environments:
+            raise InputError(f"env: it must be one of those enabled: {self._names}.")
+        return self._environments[key].env
+
+    @property
+    def _names(self) -> str:
+        return ", ".join(name or self.settings.env for name in self._environments)
+
     def _task(self, index: int, given: wire.NewTask) -> Task:
         env = None if given.env == self.settings.env else given.env
         if env not in self._environments:
-            names = ", ".join(name or self.settings.env for name in self._environments)
-            raise InputError(f"tasks.{index}.env: it must be one of those enabled: {names}.")
+            raise InputError(f"tasks.{index}.env: it must be one of those enabled: {self._names}.")
         if len(given.model_dump_json(exclude_defaults=True)) > MAX_TASK_CHARACTERS:
             raise TooLargeError(f"tasks.{index}: {TOO_LARGE}.")
         return Task(

@@ -18,6 +18,7 @@ from seasoned.service.wire import Key, NewKey
 MAX_KEYS = 1000
 
 _LANE = "~service"
+_KEY_PREFIX = "seasoned-"
 _LOCK_SECONDS = 5
 
 
@@ -74,10 +75,12 @@ class Directory:
         return [key for key in stored if key.namespace == namespace]
 
     async def find_key(self, secret: str) -> Key | None:
+        if not secret.startswith(_KEY_PREFIX):  # OpenAI's clients always send some key.
+            return None
         return (await self._read(Keys)).by_hash.get(_hash(secret))
 
     async def make_key(self, namespace: str) -> NewKey:
-        secret = f"seasoned-{secrets.token_urlsafe(32)}"
+        secret = _KEY_PREFIX + secrets.token_urlsafe(32)
         key = Key(id=secrets.token_hex(8), namespace=namespace, created=time.time())
 
         def add(keys: Keys) -> None:

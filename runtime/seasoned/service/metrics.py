@@ -96,6 +96,7 @@ class _Figures:
         self.admissions = _counter("admissions", "Items that became retrievable.", "kind")
         self.prunes = _counter("prunes", "Items that ceased to be retrievable.", "kind")
         self.lag = _gauge("consolidator_lag_events", "Journal events not yet reached.", "loop")
+        self.bypassed = _counter("bypassed_calls", "Proxied calls that had to do without memory.")
         self.adapter = _gauge("adapter_info", "1 for an adapter that is serving.", "adapter")
         self.training_failed = _gauge("training_failed", "1 if the latest job failed.")
         self.lift = _gauge("lift", "In first-attempt reward, against no memory.", "span", "value")
@@ -147,6 +148,7 @@ class _Figures:
             self.arms.add_metric([name, label, "error"], arm.errors)
 
     def _add_totals(self, name: str, totals: Totals) -> None:
+        self.bypassed.add_metric([name], totals.bypassed)
         self.reward.add_metric([name], totals.scored, totals.reward)
         for stage in get_args(Stage):
             timings = totals.stages.get(stage, Timings())

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from seasoned.errors import OutageError
 from seasoned.ledger.base import Ledger
 from seasoned.loops.leadership import Leadership
+from seasoned.loops.retention import Retention
 from seasoned.loops.view import View
 from seasoned.parammem.schedule import Schedule
 from seasoned.service.directory import Directory
@@ -106,7 +107,7 @@ class Planner:
         if (await View.read(ledger, namespace)).consolidated < await ledger.head(namespace):
             return True
         own = self._settings.model_copy(update={"namespace": namespace})
-        return await Schedule(own, ledger).due()
+        return await Schedule(own, ledger).due() or await Retention(own, ledger).due()
 
     def _workers(self, tasks: int, now: float) -> int:
         """The most that were needed at any time in the last `idle_seconds`."""

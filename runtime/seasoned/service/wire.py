@@ -21,7 +21,7 @@ def _printable(text: str) -> str:
     return text
 
 
-def _not_blank(text: str) -> str:
+def not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("it must not be blank")
     return text
@@ -46,7 +46,7 @@ class Body(BaseModel):
 
 class NewTask(Body):
     id: TaskId | None = Field(default=None, description="A known id is not run again.")
-    input: Annotated[Text, AfterValidator(_not_blank)]
+    input: Annotated[Text, AfterValidator(not_blank)]
     expected: Text | None = Field(default=None, description="The answer to score against.")
     env: str | None = Field(default=None, description="One that the operator has enabled.")
     metadata: dict[str, Text] = {}
@@ -103,6 +103,7 @@ class Stats(BaseModel):
     tasks: dict[Status, int]
     memory: MemoryStats
     lift: Lift | None = Field(description="Null until each arm has had a task.")
+    bypassed: int = Field(default=0, description="Proxied calls that had to do without memory.")
     halted: str | None = Field(description="Why the namespace's work has stopped, if it has.")
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self, cast
 
 from pydantic import JsonValue
@@ -15,6 +15,7 @@ from seasoned.text import clip
 # Joining files leaves their byte-order marks between the rows.
 _SPACE = re.compile(r"[\s\ufeff]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NEXT_ROW = re.compile(r"\n(?![\s}\]\"])")
 _TOO_DEEP = f"the task is nested over the limit of {MAX_DEPTH} levels"
 
 
@@ -29,11 +30,21 @@ class WrittenFloat(float):
         return number
 
 
-def json_rows(text: str) -> Iterator[tuple[int, Row]]:
+def json_rows(
+    text: str, skip: Callable[[LineError], None] | None = None
+) -> Iterator[tuple[int, Row]]:
+    """`skip` is told of each bad row of JSON Lines, in place of an error. An array has no line at
+    which to go on."""
     cursor = _Cursor(text)
     if not cursor.skip("["):
         while not cursor.at_end:
-            yield cursor.line, cursor.row()
+            try:
+                yield cursor.line, cursor.row()
+            except LineError as error:
+                if skip is None:
+                    raise
+                skip(error)
+                cursor.skip_row()
         return
     while not cursor.skip("]"):
         if cursor.at_end:
@@ -76,6 +87,11 @@ class _Cursor:
         if seen := self.sees(mark):
             self._advance(len(mark))
         return seen
+
+    def skip_row(self) -> None:
+        """To the next line, unless that is only the inside of a row with several."""
+        following = _NEXT_ROW.search(self._text, self._position)
+        self._advance((following.start() if following else len(self._text)) - self._position)
 
     def row(self) -> Row:
         if not self.sees("{"):

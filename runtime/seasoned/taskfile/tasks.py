@@ -14,6 +14,7 @@ from pydantic import JsonValue, ValidationError
 from seasoned.errors import InputError
 from seasoned.protocols import Environment
 from seasoned.records import Task
+from seasoned.redaction import Redactor
 from seasoned.settings import Settings
 from seasoned.taskfile.columns import find_column, listed
 from seasoned.taskfile.json_rows import WrittenFloat, json_object, json_rows
@@ -37,7 +38,7 @@ class TaskFile:
 
 
 def read_tasks(source: Source, settings: Settings, environment: type[Environment]) -> TaskFile:
-    reader = _Reader(TaskFile(source, {}, {}), settings, environment)
+    reader = TaskReader(TaskFile(source, {}, {}), settings, environment)
     try:
         for line, row in _rows(source, settings):
             try:
@@ -51,9 +52,13 @@ def read_tasks(source: Source, settings: Settings, environment: type[Environment
         raise InputError(f"{source.locate(error.line)}: {error.cause}.") from error
 
 
+def holds_json(source: Source, text: str) -> bool:
+    return source.suffix in _JSON_SUFFIXES or bool(_JSON_OPENING.match(text))
+
+
 def _rows(source: Source, settings: Settings) -> list[tuple[int, Row]]:
     text = source.read()
-    if source.suffix in _JSON_SUFFIXES or _JSON_OPENING.match(text):
+    if holds_json(source, text):
         found = json_rows(text)
     else:
         found = table_rows(text, (settings.input_field, settings.expected_field))
@@ -63,13 +68,14 @@ def _rows(source: Source, settings: Settings) -> list[tuple[int, Row]]:
     return rows
 
 
-class _Reader:
+class TaskReader:
     """Raises ValueError with the cause for a row that is no task."""
 
     def __init__(self, file: TaskFile, settings: Settings, environment: type[Environment]) -> None:
         self._file, self._environment = file, environment
         self._input, self._expected = settings.input_field, settings.expected_field
         self._known = ("id", "metadata", self._input, self._expected)
+        self._redact = Redactor(settings) if settings.redact else None
         self._occurrences: Counter[str] = Counter()
         self._columns: dict[str, None] = {}
         self._beside_answers: set[str] = set()
@@ -77,7 +83,8 @@ class _Reader:
         """For each other column of a row that lacks the answer's, the first such task."""
 
     def add(self, row: Row, line: int) -> None:
-        task = self._task(row)
+        task = self.task(row)
+        task = self._redact(task) if self._redact else task
         first_line = self._file.lines.setdefault(task.id, line)
         first = self._file.tasks.setdefault(task.id, task)
         if first is not task and first.fingerprint != task.fingerprint:
@@ -107,7 +114,7 @@ class _Reader:
                 )
         return self._file
 
-    def _task(self, row: Row) -> Task:
+    def task(self, row: Row) -> Task:
         row = dict(zip(_spellings(tuple(row), self._known), row.values(), strict=True))
         adapted = self._adapt(row)
         # A column that the user named counts even if the environment drops it.

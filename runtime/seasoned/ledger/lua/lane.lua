@@ -18,6 +18,9 @@ local receipts = KEYS[12]  -- hash: call to its reply
 local receipt_times = KEYS[13]
 local errored = KEYS[14]   -- sorted set: those of `ended` that ended in error
 local overwritten = KEYS[15] -- hash: position to event, as a stream's entry cannot be changed
+local slips = KEYS[16]     -- hash: key to body and position
+local slip_keys = KEYS[17] -- sorted set: their keys in order
+local slip_times = KEYS[18] -- sorted set: their keys by when they expire
 
 local limits = cjson.decode(ARGV[4])
 local SECOND = 1e6

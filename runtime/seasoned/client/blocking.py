@@ -1,6 +1,5 @@
-"""A client of `seasoned serve`. Importing it loads neither Ray nor torch."""
+"""The client for code that is not asynchronous."""
 
-import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,70 +9,27 @@ from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ValidationError
 
-from seasoned.errors import SeasonedError
+from seasoned.client import bodies
+from seasoned.client.connection import Connection, Outage, Reply, ServiceError
+from seasoned.outside.wire import Recalled, Receipt
 from seasoned.provenance.figures import DEFAULT_DEPTH, Provenance, Reach
 from seasoned.service import wire
 from seasoned.service.wire import Finished, Key, NewKey, NewTask, Stats, TaskState
 
-__all__ = [
-    "Client",
-    "Finished",
-    "Key",
-    "NewKey",
-    "NewTask",
-    "Provenance",
-    "Reach",
-    "ServiceError",
-    "Stats",
-    "TaskState",
-]
-
 T = TypeVar("T")
-Reply = TypeVar("Reply", bound=BaseModel)
-
-PATIENCE = 120.0
 
 _BATCH = 100
 _POLL_SECONDS = 0.25
-_OUTAGES = (None, 502, 503, 504)
 
 
-class ServiceError(SeasonedError):
-    """The service refused a request or, if `status` is None, could not be reached."""
-
-    def __init__(self, message: str, status: int | None = None, retry_after: float = 1.0) -> None:
-        super().__init__(message)
-        self.status, self.retry_after = status, retry_after
-
-
-class Client:
+class Client(Connection[httpx.Client]):
     """The key defaults to SEASONED_API_KEY, and the namespace to the key's or the service's own.
 
     Once the service has answered, a call outlasts an outage of up to `patience` seconds.
     """
 
-    def __init__(
-        self,
-        url: str = "http://127.0.0.1:8000",
-        *,
-        key: str | None = None,
-        namespace: str | None = None,
-        timeout: float = 60.0,
-        patience: float = PATIENCE,
-    ) -> None:
-        key = (os.environ.get(wire.KEY_VARIABLE, "") if key is None else key).strip()
-        headers = {"Authorization": key and f"Bearer {key}", wire.NAMESPACE_HEADER: namespace}
-        given = {name: value for name, value in headers.items() if value}
-        if not all(value.isascii() and value.isprintable() for value in given.values()):
-            raise ServiceError("A key and a namespace must be printable ASCII.", 400)
-        try:
-            base = url.rstrip("/").removesuffix("/v1") + "/v1"
-            self._http = httpx.Client(base_url=base, headers=given, timeout=timeout)
-        except httpx.InvalidURL as error:
-            raise ServiceError(f"The service's URL is not valid: {error}.", 400) from None
-        self._patience, self._answered = patience, False
+    _transport = httpx.Client
 
     def __enter__(self) -> Self:
         return self
@@ -84,6 +40,29 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
+    def recall(self, input: str, *, where: Mapping[str, str] | None = None) -> Recalled:
+        """Put its `guidance` before the task, and give it to `record` afterwards."""
+        return self._call(Recalled, "POST", "recall", json=bodies.question(input, where))
+
+    def record(
+        self,
+        input: str,
+        messages: Iterable[object],
+        reward: float,
+        *,
+        recalled: Recalled | str | None = None,
+        correction: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        """`messages` are in OpenAI's format, as dicts or as its client's own objects."""
+        body = bodies.episode(input, messages, reward, recalled, correction, metadata, id)
+        return self._call(Receipt, "POST", "episodes", json=body)
+
+    def feedback(self, id: str, reward: float, *, correction: str | None = None) -> Receipt:
+        """Score a completion, a conversation, an episode or a task, or revise its score."""
+        return self._call(Receipt, "POST", "feedback", json=bodies.score(id, reward, correction))
+
     def submit(self, tasks: Iterable[NewTask | Mapping[str, Any]]) -> list[str]:
         """Send any number of tasks, in batches, waiting while the queue is full. Returns their ids.
 
@@ -92,11 +71,11 @@ class Client:
         ids: list[str] = []
         for batch in _batches(map(NewTask.model_validate, tasks)):
             # With ids of our own, a batch whose reply was lost can be sent again.
-            bodies = [
+            named = [
                 task.model_dump(exclude_defaults=True) | {"id": task.id or uuid.uuid4().hex}
                 for task in batch
             ]
-            ids += self._send("tasks", "tasks", bodies)
+            ids += self._send("tasks", "tasks", named)
         return ids
 
     def task(self, id: str) -> TaskState:
@@ -130,18 +109,18 @@ class Client:
 
     def events(self, after: int = 0) -> Iterator[Finished]:
         """The same, and then each new result as it comes, for ever."""
-        outage = _Outage(self._patience)
+        outage = Outage(self._patience)
         while True:
             try:
                 with self._request("GET", "events", params={"after": after}) as response:
-                    outage = _Outage(self._patience)
+                    outage = Outage(self._patience)
                     for line in _lines(response):
                         if line.startswith(b"data:"):
                             result = Finished.model_validate_json(line.removeprefix(b"data:"))
                             after = result.cursor
                             yield result
             except ServiceError as error:
-                outage.outlast(error, self._answered)
+                time.sleep(outage.pause(error, self._answered))
 
     def stats(self) -> Stats:
         return self._call(Stats, "GET", "stats")
@@ -152,6 +131,18 @@ class Client:
 
     def forget(self, id: str, *, dry_run: bool = False) -> Reach:
         return self._call(Reach, "DELETE", f"memory/{_segment(id)}", params={"dry_run": dry_run})
+
+    def forget_where(self, where: Mapping[str, str], *, dry_run: bool = False) -> Reach:
+        """Erase all that has this metadata."""
+        body = {"where": dict(where), "dry_run": dry_run}
+        return self._call(Reach, "POST", "memory/forget", json=body)
+
+    def add_lesson(
+        self, when: str, advice: str, *, metadata: Mapping[str, str] | None = None
+    ) -> str:
+        """Returns its id."""
+        body = {"when": when, "advice": advice, "metadata": dict(metadata or {})}
+        return self._call(wire.Ids, "POST", "memory/lessons", json=body).ids[0]
 
     def rollback(self, id: str, *, confirm: bool = False, depth: int = DEFAULT_DEPTH) -> Reach:
         """Without `confirm`, only a preview."""
@@ -192,61 +183,24 @@ class Client:
         return self._send(path, field, items[:half]) + self._send(path, field, items[half:])
 
     def _call(self, shape: type[Reply], method: str, path: str, **options: Any) -> Reply:
-        try:
-            return shape.model_validate_json(self._exchange(method, path, **options))
-        except ValidationError:
-            raise ServiceError(f"{self._place} is not a Seasoned service.", 404) from None
+        return self._parsed(shape, self._exchange(method, path, **options))
 
     def _exchange(self, method: str, path: str, **options: Any) -> bytes:
-        outage = _Outage(self._patience)
+        outage = Outage(self._patience)
         while True:
             try:
                 with self._request(method, path, **options) as response:
                     return response.read()
             except ServiceError as error:
-                outage.outlast(error, self._answered)
+                time.sleep(outage.pause(error, self._answered))
 
     @contextmanager
     def _request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        try:
-            with self._http.stream(method, path, **options) as response:
-                if not response.is_success:
-                    raise self._refusal(response)
-                self._answered = True
-                yield response
-        except httpx.RequestError as error:
-            cause = str(error).rstrip(".") or type(error).__name__
-            raise ServiceError(f"Cannot reach the service at {self._place}: {cause}.") from None
-
-    def _refusal(self, response: httpx.Response) -> ServiceError:
-        try:
-            message = wire.Failure.model_validate_json(response.read()).error.message
-            self._answered = True
-        except ValidationError:
-            message = f"{self._place} answered {response.status_code} {response.reason_phrase}."
-        wait = response.headers.get("Retry-After", "")
-        return ServiceError(message, response.status_code, int(wait) if wait.isdecimal() else 1)
-
-    @property
-    def _place(self) -> str:
-        return self._http.base_url.netloc.decode()
-
-
-class _Outage:
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
-        self._since: float | None = None
-
-    def outlast(self, error: ServiceError, answered: bool) -> None:
-        """Pause before another try, or raise the error."""
-        if error.status == 429:
-            self._since = None
-        else:
-            self._since = self._since or time.monotonic()
-            lasted = time.monotonic() - self._since
-            if not (answered and error.status in _OUTAGES and lasted < self._patience):
-                raise error
-        time.sleep(error.retry_after)
+        with self._reaching(), self._http.stream(method, path, **options) as response:
+            if not response.is_success:
+                response.read()
+            self._check(response)
+            yield response
 
 
 def _segment(id: str) -> str:

@@ -1,0 +1,61 @@
+"""The client for asynchronous agents."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+import httpx
+
+from seasoned.client import bodies
+from seasoned.client.connection import Connection, Outage, Reply, ServiceError
+from seasoned.outside.wire import Recalled, Receipt
+from seasoned.service.wire import Stats
+
+
+class AsyncClient(Connection[httpx.AsyncClient]):
+    """Its arguments and methods are `Client`'s of the same names."""
+
+    _transport = httpx.AsyncClient
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def recall(self, input: str, *, where: Mapping[str, str] | None = None) -> Recalled:
+        return await self._call(Recalled, "recall", bodies.question(input, where))
+
+    async def record(
+        self,
+        input: str,
+        messages: Iterable[object],
+        reward: float,
+        *,
+        recalled: Recalled | str | None = None,
+        correction: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        body = bodies.episode(input, messages, reward, recalled, correction, metadata, id)
+        return await self._call(Receipt, "episodes", body)
+
+    async def feedback(self, id: str, reward: float, *, correction: str | None = None) -> Receipt:
+        return await self._call(Receipt, "feedback", bodies.score(id, reward, correction))
+
+    async def stats(self) -> Stats:
+        return await self._call(Stats, "stats", None)
+
+    async def _call(self, shape: type[Reply], path: str, body: bodies.Body | None) -> Reply:
+        outage = Outage(self._patience)
+        while True:
+            try:
+                with self._reaching():
+                    response = await self._http.request("POST" if body else "GET", path, json=body)
+                self._check(response)
+                return self._parsed(shape, response.content)
+            except ServiceError as error:
+                await asyncio.sleep(outage.pause(error, self._answered))

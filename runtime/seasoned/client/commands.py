@@ -1,0 +1,20 @@
+"""The calls that only `seasoned memory --url` makes."""
+
+from collections.abc import Iterator
+
+from seasoned.client.blocking import Client
+from seasoned.exchange.wire import Batch, Imported
+from seasoned.provenance.figures import Items
+
+
+class CommandClient(Client):
+    def items(self, **asked: str | int | None) -> Items:
+        given = {name: value for name, value in asked.items() if value is not None}
+        return self._call(Items, "GET", "memory", params=given)
+
+    def add(self, batch: Batch) -> Imported:
+        return self._call(Imported, "POST", "memory/import", json=batch.model_dump(mode="json"))
+
+    def export(self) -> Iterator[bytes]:
+        with self._request("GET", "memory/export") as response:
+            yield from response.iter_bytes()

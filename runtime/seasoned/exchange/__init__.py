@@ -1,0 +1,1 @@
+"""Importing recorded runs, labelled tasks and lessons, and exporting a namespace whole."""

@@ -1,0 +1,105 @@
+"""The leader's trailing loop: give what admission has stored to the memory method."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+from seasoned.errors import HaltError, SeasonedError
+from seasoned.lanes import METHOD, MethodProgress, state_key
+from seasoned.loops.admitter import Admitter
+from seasoned.loops.approval import held_for_approval
+from seasoned.loops.retraction import retracted_lessons
+from seasoned.loops.view import View
+from seasoned.models.metering import Account, Models
+from seasoned.parts import Parts
+from seasoned.plugins import make_memory
+from seasoned.protocols import Review, Revision
+from seasoned.records import Committed, Episode, Event, Item, Restored, Revised
+
+REVIEW_BATCH = 32
+
+log = logging.getLogger(__name__)
+
+
+class Reviewer:
+    """It lasts for one term of leadership."""
+
+    def __init__(self, parts: Parts, fence: int, admitter: Admitter, account: Account) -> None:
+        settings = parts.settings
+        self._settings, self._ledger, self._lane = settings, parts.ledger, settings.namespace
+        self._fence, self._admitter, self._experience = fence, admitter, admitter.experience
+        self._memories = {settings.env: make_memory(settings)}
+        self._account, self._models = account, Models(parts.models, account)
+        self._revising_through: int | None = None
+
+    async def step(self, consolidating: bool = True) -> bool:
+        """One batch. False if none is ready, or if it has tasks and is not `consolidating`."""
+        # A review must see what the last one changed, or it would count from stale values.
+        if self._revising_through is None:
+            self._revising_through = await self._ledger.head(self._lane)
+        if self._admitter.applied < self._revising_through:
+            return False
+        before = (await View.read(self._ledger, self._lane)).method
+        if (ready := min(self._admitter.applied - before.cursor, REVIEW_BATCH)) <= 0:
+            return False
+        events = _batch(await self._ledger.events(self._lane, before.cursor, ready))
+        states, items = dict(before.states), list[Item]()
+        by_env: dict[str, list[Sequence[Episode]]] = defaultdict(list)
+        for _, event in events:
+            if isinstance(event, Restored) and METHOD in event.documents:
+                states = MethodProgress.model_validate_json(event.documents[METHOD]).states | states
+            elif isinstance(event, Committed) and event.revises:
+                items += await retracted_lessons(self._experience, event)
+            elif isinstance(event, Committed) and _is_news(event):
+                by_env[event.episodes[0].env].append(event.episodes)
+        if by_env and not consolidating:
+            return False
+        for env, tasks in by_env.items():
+            key, experience = state_key(self._settings.memory, env), self._experience.within(env)
+            revision = await self._consolidate(
+                Review(tasks, experience, self._models, states.get(key, {}))
+            )
+            states[key] = states.get(key, {}) | dict(revision.state)
+            items += revision.items
+        if self._settings.approve_lessons:
+            items = await held_for_approval(self._experience, items)
+        after = MethodProgress(cursor=events[-1][0], states=states)
+        changes = [Revised(items=tuple(items))] if items else []
+        if changes:
+            self._revising_through = None
+        await self._ledger.publish(
+            self._lane, self._fence, {METHOD: after.model_dump_json()}, changes
+        )
+        return True
+
+    async def _consolidate(self, review: Review) -> Revision:
+        if (env := review.experience.env) not in self._memories:
+            self._memories[env] = make_memory(self._settings.model_copy(update={"env": env}))
+        try:
+            revision = await self._memories[env].consolidate(review)
+        except SeasonedError:
+            raise
+        except Exception as error:
+            log.exception("The memory method failed")
+            raise HaltError(
+                f"The memory method {self._settings.memory!r} failed to consolidate: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        await self._account.settle()
+        return revision
+
+
+def _batch(events: list[tuple[int, Event]]) -> list[tuple[int, Event]]:
+    """A revised score goes alone, so that it finds all that the first score taught."""
+    for index, (_, event) in enumerate(events):
+        if isinstance(event, Committed) and event.revises:
+            return events[: index or 1]
+    return events
+
+
+def _is_news(event: Committed) -> bool:
+    """What is imported is distilled only on request, and a conversation only once it is scored."""
+    first = event.episodes[0]
+    if first.origin == "imported" or any(each.state != "logged" for each in event.episodes):
+        return False
+    return event.teaches and (first.origin == "task" or first.reward is not None)

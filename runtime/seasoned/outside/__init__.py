@@ -1,0 +1,1 @@
+"""Memory for agents that run elsewhere: recall, recorded episodes, feedback and the proxy."""
