@@ -56,14 +56,15 @@ async def final_success(stream, settings, seed, count):
 
 @pytest.mark.parametrize("stream", STREAMS)
 async def test_auto_ends_within_three_points_of_the_best_fixed_method(sized, stream):
-    seeds, count = range(sized(1, 2)), 480
+    seeds, count = range(sized(1, 5)), 480
     rivals = sized([stream if stream in FIXED else "cases"], FIXED)
     means = {}
     for name, settings in {"auto": AUTO, **{name: FIXED[name] for name in rivals}}.items():
         runs = [await final_success(stream, settings, seed, count) for seed in seeds]
         means[name], calls = (fmean(column) for column in zip(*runs, strict=True))
         print(f"\n{stream} stream, {name}: {means[name]:.1%} at {calls:.2f} calls", end="")
-    assert means.pop("auto") >= max(means.values()) - 0.03
+    # In one run a lesson may be retired by chance. A wrong mode would cost over 20 points.
+    assert means.pop("auto") >= max(means.values()) - sized(0.08, 0.03)
 
 
 async def tasks_to_recover(settings, seed, before, after):

@@ -184,7 +184,10 @@ def _rewards(first: Episode) -> dict[Mode, float]:
         return rewards
     if read.guess and first.correction:
         rewards["nearest"] = float(read.guess == digest(first.correction))
-    if mode := _mode_of(read.mode):
+    mode = _mode_of(read.mode)
+    # Lessons are judged by what they do when shown. Or they would be given up while there are few,
+    # and while the gate withholds half of those.
+    if mode and (mode != "lessons" or (read.draws[0].shown if read.draws else read.shown)):
         rewards[mode] = first.reward
     return rewards
 
