@@ -32,7 +32,10 @@ system = "Answer each question with one SQLite query and nothing else.\n\n" + "\
 def attempt(task):
     completion = client.chat.completions.create(
         model="gpt-4o-mini",
-        messages=[{"role": "system", "content": system}, {"role": "user", "content": task["input"]}],
+        messages=[
+            {"role": "system", "content": system},
+            {"role": "user", "content": task["input"]},
+        ],
         temperature=0,
         max_tokens=160,
     )

@@ -58,7 +58,7 @@ class Rig:
         headers |= {"Authorization": f"Bearer {key}"} if key else {}
         response = await self.http.request(method, path, headers=headers, **options)
         assert response.status_code == status, response.text
-        return response.json() if "json" in response.headers.get("content-type", "") else response
+        return response.json() if "/json" in response.headers.get("content-type", "") else response
 
     async def submit(self, *tasks, status=202, **options):
         tasks = [{"id": t, "input": t, "expected": t} if isinstance(t, str) else t for t in tasks]

@@ -22,7 +22,9 @@ def completion(message, finish=None, prompt_tokens=10):
         "finish_reason": finish or ("tool_calls" if message.get("tool_calls") else "stop"),
     }
     usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(json.dumps(message)) // 4}
-    return {"id": "scripted", "object": "chat.completion", "choices": [choice], "usage": usage}
+    usage["total_tokens"] = sum(usage.values())
+    named = {"id": "scripted", "model": "scripted", "created": 1, "object": "chat.completion"}
+    return named | {"choices": [choice], "usage": usage}
 
 
 def bag_of_words(text, dimensions):

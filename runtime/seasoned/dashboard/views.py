@@ -14,6 +14,7 @@ from seasoned.models.metering import cost, total
 from seasoned.outside.episodes import episode_id
 from seasoned.parammem.versions import History
 from seasoned.provenance.browsing import Found, labels_for
+from seasoned.provenance.figures import DEFAULT_DEPTH
 from seasoned.provenance.history import evidence_of
 from seasoned.provenance.lineage import Lineage
 from seasoned.records import Ordered
@@ -78,7 +79,11 @@ async def item(curator: Curator, id: str, preview: bool) -> Markup:
         "audience": traced.episodes,
         "descendants": [each.id for each in traced.descendants],
     }
-    reach = await curator.order(Ordered(action="rollback", id=id), False) if preview else None
+    reach = (
+        await curator.order(Ordered(action="rollback", id=id, depth=DEFAULT_DEPTH), False)
+        if preview
+        else None
+    )
     relatives["reached"] = reach.records if reach else []
     return render(
         "item.html",

@@ -83,6 +83,9 @@ class RedisServer:
 
     @asynccontextmanager
     async def _reach(self) -> AsyncIterator[None]:
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
         try:
             async with asyncio.timeout(CALL_SECONDS):
                 if not self._checked:
@@ -92,6 +95,10 @@ class RedisServer:
             raise common.not_unicode() from error
         except (exceptions.RedisError, OSError) as error:
             raise self._explain(error) from None
+        finally:
+            # redis-py uses `wait_for`, which in Python 3.11 can swallow a cancellation.
+            if task.cancelling() > cancellations:
+                raise asyncio.CancelledError
 
     async def _check(self) -> None:
         # Read first, so that a server that is out of memory can still be read and cleared.
