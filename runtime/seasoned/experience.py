@@ -56,10 +56,13 @@ class Turnover:
     touched: bool = False
     admitted: Counter[str] = field(default_factory=Counter)
     pruned: Counter[str] = field(default_factory=Counter)
+    replayed: bool = False
+    """True if some were there already, and so may never have been counted."""
 
     @classmethod
-    def of(cls, before: Mapping[str, Entry], written: Iterable[Entry]) -> Self:
-        turnover = cls(touched=True)
+    def of(cls, before: Mapping[str, Entry], written: Sequence[Entry]) -> Self:
+        replayed = any(e.id in before and before[e.id].position >= e.position for e in written)
+        turnover = cls(touched=True, replayed=replayed)
         for entry in written:
             old = before.get(entry.id)
             was_active = old is not None and "active" in old.labels

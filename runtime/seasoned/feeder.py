@@ -84,7 +84,9 @@ class Feeder:
         return bool(self._waiting or self._open or await self._lag())
 
     async def _collect(self) -> bool:
-        results = await self._ledger.results(self._lane.name, list(self._open))
+        unfinished = set(await self._ledger.unfinished(self._lane.name))
+        ended = [id for id in self._open if id not in unfinished]
+        results = await self._ledger.results(self._lane.name, ended) if ended else {}
         finished = [result for result in results.values() if result.status not in _UNFINISHED]
         if not finished:
             return False
@@ -104,7 +106,7 @@ class Feeder:
 
     async def _submit(self) -> bool:
         settings, ledger, lane = self._settings, self._ledger, self._lane.name
-        window = min(settings.concurrency + settings.max_lag, settings.ledger.queue)
+        window = min(settings.window, settings.ledger.queue)
         room = min(window - len(self._open), len(self._waiting))
         if room > 0:
             room = min(room, window - len(self._open) - await self._lag())

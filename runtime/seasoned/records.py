@@ -220,6 +220,11 @@ class Case(Record):
     resumes_as: ItemState | None = None
     """Its state once it is out of quarantine."""
 
+    @property
+    def authors(self) -> tuple[str, ...]:
+        """The parents that hold its text. Later ones may have taken other steps."""
+        return self.parents[:1] if self.steps else self.parents
+
 
 class Trials(Record):
     """What came of showing and withholding at random. `memory/evidence.py` keeps it."""

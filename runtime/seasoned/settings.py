@@ -203,8 +203,7 @@ class Settings(Record):
     retry_seconds: NonNegativeFloat = 2.0
     memory_share: Share = 0.5
     """Of the context window."""
-    max_lag: NonNegativeInt = 16
-    """A run keeps at most `concurrency + max_lag` tasks started but not yet learned from."""
+    max_lag: NonNegativeInt | None = None
     max_cases: PositiveInt = 100_000
     max_episodes: PositiveInt = 1_000_000
     ledger: LedgerLimits = LedgerLimits()
@@ -215,6 +214,12 @@ class Settings(Record):
         if isinstance(given, dict) and given.get("agent") in REFLECTIVE_AGENTS:
             return {"attempts": REFLECTIVE_ATTEMPTS} | given
         return given
+
+    @property
+    def window(self) -> int:
+        """How many tasks a run may have started, and not yet learned from."""
+        lag = max(self.concurrency, 16) if self.max_lag is None else self.max_lag
+        return self.concurrency + lag
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

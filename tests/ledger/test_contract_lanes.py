@@ -7,7 +7,8 @@ from itertools import product
 import pytest
 
 from seasoned.errors import DeposedError
-from seasoned.records import Result, Usage
+from seasoned.ledger.base import Filing, Slip
+from seasoned.records import Ordered, Result, Usage
 from tests.ledger.samples import (
     EXPIRED,
     LANE,
@@ -177,3 +178,19 @@ async def test_overwriting_changes_only_what_is_still_there(ledger):
     assert await ledger.append(LANE, revised("f")) == 6
     await ledger.trim(LANE, fence, 4)
     assert await positions(ledger) == [5, 6]
+
+
+async def test_a_filing_is_all_or_nothing_and_slips_expire(ledger):
+    event = Ordered(action="approve", id="x")
+    first = Filing(event, {"a/1": ("one", 60), "a/0": ("gone", 0)}, {"a/1": None})
+    stale = Filing(event, {"b": ("never", 60)}, {"a/1": None})
+    swap = Filing(None, {"a/1": ("two", 60), "a/2": ("three", 60), "b": ("", 60)}, {"a/1": "one"})
+    assert await ledger.file("main", [first, stale, swap]) == [1, None, 1]
+    assert await ledger.slips("main", ["a/0", "a/1"]) == {"a/1": Slip("two", 1)}
+    assert await ledger.slips("other", ["a/1"]) == {}
+    assert await ledger.take_slip("main", "a/") == "two"
+    await ledger.discard_slips("main", "a/")
+    assert await ledger.take_slip("main", "a/") is None
+    assert list(await ledger.slips("main", ["a/2", "b"])) == ["b"]
+    await ledger.drop("main")
+    assert await ledger.slips("main", ["b"]) == {}

@@ -99,6 +99,8 @@ async def test_a_revised_score_retracts_cases_and_lessons(serve):
     question = "topic1 area1 field1 detail task1"
     await record(rig, question, "old", id="first", reward=0.5, correction="old")
     await feedback(rig, "first", 0)
+    assert len(await stored(rig, "case")) == 1
+    await feedback(rig, "first", 0, correction="")
     assert await stored(rig, "case") == await stored(rig, "lesson") == []
     await feedback(rig, "first", 1)
     await record(rig, question, "new", id="second")
@@ -194,3 +196,25 @@ async def test_both_clients(serve):
 def test_importing_the_client_is_light():
     check = "import sys, seasoned.client; print(*{'ray', 'torch', 'openai'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check]).strip() == b""
+
+
+async def test_a_revised_run_takes_its_steps_with_it(serve):
+    rig = await serve()
+    for way in ("GOOD", "BAD"):
+        messages = [*exchange("cancel it", way), *exchange("go on", "Done.")]
+        await record(rig, "cancel it", "", id=way, messages=messages)
+    await feedback(rig, "BAD", 0)
+    assert ["GOOD" in case.steps for case in await stored(rig, "case")] == [True]
+
+
+async def test_a_recall_tools_result_is_not_learned(serve):
+    rig = await serve()
+    await record(rig, "the code", "CANARY")
+    found = await recall(rig, "the code again")
+    call = {
+        "id": "c",
+        "function": {"name": "delegate", "arguments": json.dumps([found["guidance"]])},
+    }
+    messages = [said("tool", json.dumps(found)), {"role": "assistant", "tool_calls": [call]}]
+    await record(rig, "the code again", "", messages=messages)
+    assert "CANARY" not in repr((await stored(rig, "episode"))[-1])

@@ -67,6 +67,8 @@ async def test_distilling_compares_a_tasks_runs_once_and_only_on_request(serve, 
     rig = await serve(memory="reme", summarizer=summarizer)
     one, two = (f"topic{n} area{n} field{n} detail task{n}" for n in (1, 2))
     rows = [run(one, "bad", 0), run(two, "fine", 1), run(one, "good", 1)]
+    rows[1]["metadata"] = {"customer": "another"}
+    rows = [row | {"task_id": 1} for row in rows]
     await load(rig, write_lines(tmp_path / "runs.jsonl", rows))
     await rig.settle()
     bench = rig.bench

@@ -122,3 +122,24 @@ async def test_only_unscored_conversations_expire(serve, monkeypatch):
     await until(swept)
     await feedback(rig, "scored", 0)
     assert await stored(rig, "case") == []
+
+
+async def test_a_conversation_cannot_change_its_scope(serve):
+    rig = await serve(scope_by=["customer"])
+    await chat(rig, [said("user", "our plan")], "1", metadata={"customer": "a"})
+    for _ in range(2):
+        await chat(rig, [said("user", "our plan")], "1", 409, metadata={"customer": "b"})
+        await rig.bench.ledger.discard_slips("default", "briefing/")
+
+
+async def test_a_forgotten_conversation_stays_so_as_it_goes_on(serve):
+    rig, history = await serve(lambda request: "Noted."), []
+    for turn in range(4):
+        history.append(said("user", f"my code is CANARY{turn}"))
+        history.append(
+            (await chat(rig, history, metadata={"trace": str(turn)}))["choices"][0]["message"]
+        )
+        if not turn:
+            await rig.call("DELETE", f"/v1/memory/{(await stored(rig, 'episode'))[0].id}")
+    assert [episode.state for episode in await stored(rig, "episode")] == ["forgotten"]
+    assert "CANARY" not in await everything(rig)

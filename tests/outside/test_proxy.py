@@ -150,9 +150,10 @@ async def test_a_named_conversation_keeps_turns_that_the_client_drops(proxied):
     rig = await proxied()
     await chat(rig, [said("user", "plan a trip")], "job")
     await chat(rig, [said("assistant", "ok"), said("user", "book it")], "job")
-    await chat(rig, [said("user", "write the receipt")], "job")
+    for text in ("write the receipt", "book it"):
+        await chat(rig, [said("user", text)], "job")
     [episode] = await stored(rig, "episode")
-    texts = ["plan a trip", "ok", "book it", "ok", "write the receipt", "ok"]
+    texts = ["plan a trip", "ok", "book it", "ok", "write the receipt", "ok", "book it", "ok"]
     assert ([message.content for message in episode.messages], episode.input) == (texts, texts[0])
 
 

@@ -5,6 +5,10 @@ from pathlib import Path
 CONFIG = """
 [parameters]
 "query.seconds" = 0  # Or the event stream would stay open.
+
+[[operations]]
+include-path = "/v1/memory/import"  # Covering every stored record's schema takes minutes.
+phases.coverage.enabled = false
 """
 
 

@@ -15,12 +15,12 @@ import psutil
 SEASONED = (str(Path(sys.executable).with_name("seasoned")),)
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.05):
     """Poll a function until it gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
@@ -50,7 +50,7 @@ def alive(process):
 class Command:
     """A command in a process group of its own, as a shell would start it."""
 
-    def __init__(self, *arguments, cwd, env=None, stdin="", program=SEASONED):
+    def __init__(self, *arguments, cwd, env=None, stdin="", program=SEASONED, watch_seconds=0.2):
         self._files = [tempfile.TemporaryFile("w+") for _ in range(3)]  # noqa: SIM115
         self._files[0].write(stdin)
         self._files[0].seek(0)
@@ -65,7 +65,7 @@ class Command:
         )
         self._root = psutil.Process(self.process.pid)
         self.started = set()
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._watch, args=[watch_seconds], daemon=True).start()
 
     def __enter__(self):
         return self
@@ -125,10 +125,10 @@ class Command:
                 process.kill()
         self.process.wait()
 
-    def _watch(self):
+    def _watch(self, seconds):
         while alive(self._root):
             self.descendants()
-            time.sleep(0.2)
+            time.sleep(seconds)
 
     def _read(self, number):
         return os.pread(self._files[number].fileno(), 2**26, 0).decode()

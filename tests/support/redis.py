@@ -31,6 +31,10 @@ class RedisProcess:
     def __exit__(self, *_):
         self.kill()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def client(self):
         return redis.Redis.from_url(self.url, decode_responses=True, retry=Retry(NoBackoff(), 0))
 

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from starlette.types import Receive, Scope, Send
 
 from seasoned.errors import InputError, OutageError, SeasonedError
+from seasoned.experience import scope_of
 from seasoned.loops.pacing import race
 from seasoned.outside import briefing, wire
 from seasoned.outside.completions import event_of
@@ -80,7 +81,7 @@ async def chat_completions(
     tags = body.get("metadata")  # Some gateways put other things there.
     tags = {k: v for k, v in tags.items() if isinstance(v, str)} if isinstance(tags, dict) else {}
     metadata = _metadata("metadata", lambda: tags) | scope
-    call = None
+    call, scope = None, scope_of(proxy.reception.desk.settings.scope_by, metadata) | scope
     with suppress(OutageError):
         messages = redact([message.stored() for message in asked.messages])
         call = Call(messages, _utf8(name) or None, redact(_utf8(query)), scope, metadata)

@@ -28,7 +28,7 @@ def episode(
 ) -> Body:
     """With an id or a recall's, an episode whose reply was lost can be sent again."""
     if isinstance(recalled, Recalled):
-        metadata, recalled = recalled.where | dict(metadata or {}), recalled.id
+        recalled = recalled.id
     return score(id or (None if recalled else uuid.uuid4().hex), reward, correction) | {
         "input": input,
         "messages": to_jsonable_python(list(messages), exclude_none=True),

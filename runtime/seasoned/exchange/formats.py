@@ -26,7 +26,7 @@ def understood(row: Row, tasks: TaskReader) -> Run | ForeignLesson:
         raise ValueError(
             "it has neither messages nor a right answer (name its column with --expected-field)"
         )
-    return Run(input=task.input, correction=task.expected, metadata=task.metadata)
+    return Run(id=task.id, input=task.input, correction=task.expected, metadata=task.metadata)
 
 
 def cause_of(error: ValueError) -> str:
@@ -65,7 +65,6 @@ def _tau_bench_run(row: Row) -> Run:
 def _reme_lesson(row: Row) -> ForeignLesson:
     kept = _object(row.get("metadata"))
     extra = kept | _object(kept.get("extra_info"))
-    confidence = extra.get("confidence")
     try:
         return ForeignLesson.model_validate(
             {
@@ -74,7 +73,7 @@ def _reme_lesson(row: Row) -> ForeignLesson:
                 "advice": row.get("content"),
                 "keywords": _texts(extra.get("tags")),
                 "tools": _texts(extra.get("tools_used")),
-                "confidence": confidence if _is_share(confidence) else 1.0,
+                "confidence": 1.0 if extra.get("confidence") is None else extra["confidence"],
                 "uses": kept.get("freq") or 0,
                 "successes": kept.get("utility") or 0,
             }
@@ -96,7 +95,3 @@ def _object(value: object) -> dict[str, Any]:
 
 def _texts(value: object) -> list[str]:
     return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
-
-
-def _is_share(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value <= 1

@@ -83,7 +83,7 @@ class Intake:
             [message.stored() for message in run.messages],
             run.metadata or {},
             settings,
-            task_id=run.task_id or digest(run.input, dict(run.metadata or {})),
+            task_id=run.task,
         )
         return self._redact(scored(episode, run.reward, run.correction, settings))
 

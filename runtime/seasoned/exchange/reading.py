@@ -76,8 +76,7 @@ def _foreign(
         elif record.reward is None:  # Each label is a case, and a later one replaces an earlier.
             tasks[number].append(record)
         else:
-            asked = record.input, *sorted((record.metadata or {}).items())
-            tasks[record.task_id or asked].append(record)
+            tasks[record.task].append(record)
     if not (number or broken):
         raise InputError(f"{source.name}: there are no records in it.")
     for problem in broken:

@@ -9,7 +9,7 @@ from seasoned.lift.curve import Curve
 from seasoned.lift.log import LiftLog
 from seasoned.outside.chat import ChatMessage
 from seasoned.outside.wire import Input, Metadata, NewLesson
-from seasoned.records import FORMAT_VERSION, Episode, Item, Record, Reward
+from seasoned.records import FORMAT_VERSION, Episode, Item, Record, Reward, digest
 from seasoned.service.wire import Body, TaskId, Text
 
 DOCUMENTS: dict[str, type[BaseModel]] = {METHOD: MethodProgress, LIFT: LiftLog, CURVE: Curve}
@@ -27,6 +27,13 @@ class Run(Body):
     reward: Reward | None = None
     correction: Text | None = None
     metadata: Metadata | None = None
+
+    @property
+    def task(self) -> str:
+        """Runs with other metadata may be another customer's, and are never compared."""
+        if self.task_id and not self.metadata:
+            return self.task_id
+        return digest(self.task_id or self.input, dict(self.metadata or {}))
 
     @model_validator(mode="after")
     def _check_scored(self) -> Self:
@@ -78,6 +85,8 @@ class Exported(Record):
             raise ValueError("it must hold either an episode or an item")
         if self.episode and not (self.episode.reads and self.episode.messages):
             raise ValueError("an episode must have a read and a message")
+        if self.episode and not 0 <= self.episode.created + abs(self.episode.seconds) < 2**40:
+            raise ValueError("an episode's created and seconds must be times")
         return self
 
 

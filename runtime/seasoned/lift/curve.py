@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from itertools import accumulate
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, PositiveInt
 
 from seasoned.lanes import CURVE
 from seasoned.ledger.base import Ledger
@@ -17,11 +17,11 @@ _FEWEST_SCORED = 5
 
 
 class Curve(BaseModel):
-    width: int = 1
+    width: PositiveInt = 1
     """Scored tasks in a full stretch."""
     starts: list[int] = []
     """The journal position at which each stretch began."""
-    counts: list[list[int]] = []
+    counts: list[Annotated[list[int], Field(min_length=4, max_length=4)]] = []
     """For each: scored and succeeded with memory, then the same held out."""
 
     @classmethod
@@ -44,7 +44,8 @@ class Curve(BaseModel):
         arm = 2 * bool(first.assignment and first.assignment.held_out)
         born = earlier.born if earlier else position
         if earlier and earlier.reward is not None:
-            self._stretch(born)[arm + 1] += first.succeeded - earlier.succeeded
+            if self.counts:
+                self._stretch(born)[arm + 1] += first.succeeded - earlier.succeeded
             return
         if not self.counts or (born > self.starts[-1] and sum(self.counts[-1][::2]) >= self.width):
             self._open(born)
@@ -66,7 +67,7 @@ class Curve(BaseModel):
         return self.counts[max(bisect_right(self.starts, born) - 1, 0)]
 
     def _open(self, position: int) -> None:
-        if len(self.counts) == _MOST_STRETCHES:
+        if len(self.counts) >= _MOST_STRETCHES and not len(self.counts) % 2:
             pairs = zip(self.counts[::2], self.counts[1::2], strict=True)
             self.counts = [[a + b for a, b in zip(*pair, strict=True)] for pair in pairs]
             self.starts, self.width = self.starts[::2], 2 * self.width

@@ -100,4 +100,6 @@ def _case(episode: Episode, input: str, prompt: str, answer: str, **fields: str 
         {"id": "", "input": input, "prompt": prompt, "answer": answer, "parents": [episode.id]}
         | {"env": episode.env, "metadata": episode.metadata, **fields}
     )
-    return case.model_copy(update={"id": "c" + digest(question_label(case), answer)[:15]})
+    # An outside agent's last words, such as "Done", may say nothing of how it got there.
+    way = [case.steps] if case.steps and episode.origin != "task" else []
+    return case.model_copy(update={"id": "c" + digest(question_label(case), answer, *way)[:15]})

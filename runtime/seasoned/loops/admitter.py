@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from seasoned.experience import Experience, Turnover
+from seasoned.experience import Experience, Kind, Turnover
 from seasoned.lanes import ADMISSION, Admission
 from seasoned.loops.admission import admit
 from seasoned.loops.eviction import choose_evictions, drop_oldest
@@ -16,6 +16,8 @@ from seasoned.records import Committed, Event, Ordered, Revised
 
 ADMISSION_BATCH = 128
 TRIM_EVERY = 256
+
+_ITEMS: tuple[Kind, ...] = ("case", "lesson")
 
 
 class Admitter:
@@ -32,6 +34,8 @@ class Admitter:
         self._trimmed = 0
         self._retention = Retention(settings, parts.ledger)
         self._evicting_through = 0
+        self._counted = False
+        """Whether the totals are known to agree with the store, which is slow to count."""
 
     async def begin(self) -> None:
         self._evicting_through = await self._ledger.head(self._lane)
@@ -49,11 +53,12 @@ class Admitter:
         if tidying and await self._retention.due():
             await self.trim()
             await self._retention.sweep(self.experience.store, self._fence, self._trimmed)
+            self._counted = False
         if not (events := await self._ledger.events(self._lane, self.applied, ADMISSION_BATCH)):
             return False
         # Read afresh, since a publish that seemed to fail may have gone through.
         before = (await View.read(self._ledger, self._lane)).admission
-        through, first = events[0]
+        (through, first), counted, self._counted = events[0], self._counted, False
         if isinstance(first, Ordered):
             events, done = [], through <= before.cursor
             turnover = Turnover() if done else await self._warden.apply(through, first)
@@ -64,7 +69,16 @@ class Admitter:
             await self._warden.settle(events, screened)
         if through > before.cursor:
             fresh = [(position, event) for position, event in events if position > before.cursor]
-            await self._publish(before, through, fresh, turnover, tidying)
+            totals = before.totals.adding((e for _, e in fresh), turnover.admitted, turnover.pruned)
+            if turnover.replayed or not counted:
+                totals = totals.recounted(
+                    {kind: await self.experience.count(kind) for kind in _ITEMS}
+                )
+            changes = {"cursor": through, "version": before.version + turnover.touched}
+            await self._publish(
+                before.model_copy(update=changes | {"totals": totals}), fresh, tidying
+            )
+            self._counted = True
         self.applied = through
         return True
 
@@ -79,26 +93,16 @@ class Admitter:
         for label in ("outcome", "inactive") if tidying else ():
             await drop_oldest(self.experience, label, self._settings.max_episodes)
 
-    async def _publish(
-        self, before: Admission, through: int, events: Events, turnover: Turnover, tidying: bool
-    ) -> None:
-        evictions, hand = [], before.eviction_hand
-        excess = await self.experience.count("case") - self._settings.max_cases
-        if tidying and excess > 0 and through >= self._evicting_through:
+    async def _publish(self, after: Admission, events: Events, tidying: bool) -> None:
+        evictions, hand = [], after.eviction_hand
+        excess = after.totals.active("case") - self._settings.max_cases
+        if tidying and excess > 0 and after.cursor >= self._evicting_through:
             evicted, hand = await choose_evictions(self.experience, excess, hand)
             evictions = [Revised(items=tuple(evicted))]
         figures = await Figures.read(self._ledger, self._lane)
         for position, event in events:
             figures.follow(position, event)
-        after = Admission(
-            cursor=through,
-            version=before.version + turnover.touched,
-            eviction_hand=hand,
-            totals=before.totals.adding(
-                [each for _, each in events], turnover.admitted, turnover.pruned
-            ),
-            forecast=figures.lift.forecast,
-        )
+        after = after.model_copy(update={"eviction_hand": hand, "forecast": figures.lift.forecast})
         documents = {ADMISSION: after.model_dump_json(), **figures.documents()}
         head = await self._ledger.publish(self._lane, self._fence, documents, evictions)
         if evictions:

@@ -20,6 +20,10 @@ _OPENING = (
     "\n\n<notes>\n"
 )
 _CLOSING = "\n</notes>"
+# As it is written, and as it stands in JSON.
+_FRAMES = [
+    [mark.replace("\n", end) for mark in (_OPENING, _CLOSING, BEFORE_TASK)] for end in ("\n", "\\n")
+]
 _OUR_TAG = re.compile(r"<(?=\s*+/?\s*+notes)", re.IGNORECASE)
 
 
@@ -58,11 +62,13 @@ def framed(recall: Recall) -> str:
 
 def unframed(text: str) -> str:
     """The text without whatever `framed` put into it, which must not be learned back."""
-    kept, *pieces = text.split(_OPENING)
-    for index, piece in enumerate(pieces):
-        _, closed, rest = piece.partition(_CLOSING)
-        pieces[index] = rest.removeprefix(BEFORE_TASK) if closed else piece
-    return "".join([kept, *pieces]).strip() if pieces else text
+    for opening, closing, before_task in _FRAMES:
+        kept, *pieces = text.split(opening)
+        for index, piece in enumerate(pieces):
+            _, closed, rest = piece.partition(closing)
+            pieces[index] = rest.removeprefix(before_task) if closed else piece
+        text = "".join([kept, *pieces]).strip() if pieces else text
+    return text
 
 
 def compose(

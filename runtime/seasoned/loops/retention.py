@@ -7,7 +7,7 @@ from seasoned.lanes import BRIEFINGS, SWEPT
 from seasoned.ledger.base import Ledger
 from seasoned.provenance.erasure import blank_results
 from seasoned.provenance.lineage import Lineage
-from seasoned.records import Episode, Outcome
+from seasoned.records import Case, Episode, Lesson, Outcome
 from seasoned.settings import Settings
 from seasoned.store.base import Store, scan_pages
 
@@ -54,7 +54,7 @@ class Retention:
         items = [item_of(entry) for entry in children]
         stored = await lineage.entries(id for item in items for id in item.parents)
         remaining = {id for id, entry in stored.items() if "episode" in entry.labels} - ids
-        if orphans := [item.id for item in items if remaining.isdisjoint(item.parents)]:
+        if orphans := [item.id for item in items if remaining.isdisjoint(_sources(item))]:
             await store.delete(namespace, orphans)
             await ledger.discard_slips(namespace, BRIEFINGS)
         async for page in lineage.records(ids):
@@ -64,3 +64,7 @@ class Retention:
             episodes = [each for each in page if isinstance(each, Episode)]
             reads = [read_id(each, n) for each in episodes for n in range(len(each.reads))]
             await store.delete(namespace, reads)
+
+
+def _sources(item: Case | Lesson) -> tuple[str, ...]:
+    return item.authors if isinstance(item, Case) else item.parents

@@ -16,7 +16,8 @@ async def retracted_cases(experience: Experience, episode: str, kept: Sequence[C
         assert isinstance(case, Case)
         if case.id in still or case.state not in ("active", "superseded", "quarantined"):
             continue
-        if others := tuple(id for id in case.parents if id != episode):
+        if case.authors != (episode,):
+            others = tuple(id for id in case.parents if id != episode)
             changed.append(case.model_copy(update={"parents": others}))
             continue
         field = "resumes_as" if case.state == "quarantined" else "state"

@@ -40,7 +40,9 @@ class Reviewer:
         if self._admitter.applied < self._revising_through:
             return False
         before = (await View.read(self._ledger, self._lane)).method
-        if (ready := min(self._admitter.applied - before.cursor, REVIEW_BATCH)) <= 0:
+        # A review takes as long as its slowest call, so it has to keep up by taking more.
+        most = max(REVIEW_BATCH, min(self._settings.concurrency, 16 * REVIEW_BATCH))
+        if (ready := min(self._admitter.applied - before.cursor, most)) <= 0:
             return False
         events = _batch(await self._ledger.events(self._lane, before.cursor, ready))
         states, items = dict(before.states), list[Item]()

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 from seasoned.records import Committed, Event, Record, Stage
@@ -30,6 +30,14 @@ class Totals(Record):
     pruned: dict[str, int] = {}
     """By kind of item, as is `admitted`."""
     bypassed: int = 0
+
+    def active(self, kind: str) -> int:
+        return self.admitted.get(kind, 0) - self.pruned.get(kind, 0)
+
+    def recounted(self, active: Mapping[str, int]) -> Self:
+        """With whatever a crash left uncounted."""
+        drift = Counter({kind: count - self.active(kind) for kind, count in active.items()})
+        return self.adding((), +drift, -drift)
 
     def adding(self, events: Iterable[Event], admitted: Counter[str], pruned: Counter[str]) -> Self:
         reward, scored, stages = self.reward, self.scored, dict(self.stages)

@@ -1,5 +1,9 @@
 """Chooses the embedder that the settings name."""
 
+import pkgutil
+import re
+
+from seasoned.errors import InputError
 from seasoned.models.base import Embedder
 from seasoned.settings import Settings
 
@@ -16,6 +20,15 @@ def open_embedder(settings: Settings) -> Embedder:
             settings.request_timeout,
             settings.request_retries,
         )
+
+    if re.fullmatch(r"[\w.]+:\w+", settings.embed_model):
+        try:
+            own: Embedder = pkgutil.resolve_name(settings.embed_model)()
+        except (ImportError, AttributeError, ValueError, TypeError) as error:
+            raise InputError(
+                f"Cannot load the embedder {settings.embed_model}: {error}."
+            ) from error
+        return own
 
     from seasoned.models.onnx_embedder import OnnxEmbedder
 

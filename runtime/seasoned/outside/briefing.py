@@ -30,6 +30,7 @@ class Briefing(Record):
     usage: Tally = {}
     seconds: float = 0.0
     guidance: str = ""
+    where: dict[str, str] = {}
     used_by: str | None = None
     """The episode that its draw counts for."""
 
@@ -92,7 +93,7 @@ async def answer(workspace: Workspace, question: wire.Question) -> wire.Recalled
     briefing, recall = await brief(workspace, id, drawn(workspace, id), query, scope)
     # Text goes only where `forget` clears it, and the rest has to outlast that.
     bare = {"guidance": "", "read": briefing.read.model_copy(update={"state": "", "notes": ()})}
-    lasting = briefing.model_copy(update=bare).model_dump_json()
+    lasting = briefing.model_copy(update=bare | {"where": where}).model_dump_json()
     slips = {RECALLS + id: (lasting, settings.unscored_days * DAY)}
     if recall.notes:
         slips[BRIEFINGS + id] = briefing.read.model_dump_json(), BRIEFING_SECONDS
@@ -111,6 +112,4 @@ async def answer(workspace: Workspace, question: wire.Question) -> wire.Recalled
         for item in recall.items
     ]
     items.sort(key=lambda item: -item.similarity)
-    return wire.Recalled(
-        id=id, guidance=briefing.guidance, items=items, held_out=briefing.held_out, where=where
-    )
+    return wire.Recalled(id=id, guidance=briefing.guidance, items=items, held_out=briefing.held_out)

@@ -48,12 +48,15 @@ class ChatMessage(BaseModel):
         text = "\n".join(filter(None, map(_text, parts))) or self.refusal or ""
         if self.role == "assistant":
             text, _ = split_reasoning(text)
+        if bare and (without := unframed(text)) != text:
+            # A recall tool's result lists the items once more, outside the frame.
+            text = "[recalled]" if self.role in ("tool", "function") else without
         older = [ChatCall(function=self.function_call)] if self.function_call else []
         role = self.role
         return Message(
             role="system" if role == "developer" else "tool" if role == "function" else role,
-            content=unframed(text) if bare else text,
-            tool_calls=tuple(map(_stored_call, self.tool_calls or older)),
+            content=text,
+            tool_calls=tuple(_stored_call(call, bare) for call in self.tool_calls or older),
             tool_call_id=self.tool_call_id,
         )
 
@@ -102,8 +105,10 @@ def _text(part: dict[str, JsonValue] | str) -> str:
     return f"[{part['type']}]" if part.get("type") in _MEDIA else json.dumps(part)
 
 
-def _stored_call(call: ChatCall) -> ToolCall:
+def _stored_call(call: ChatCall, bare: bool) -> ToolCall:
     function = call.function or call.custom or Function()
     given = function.input or function.arguments or ""
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-    return ToolCall(id=call.id or "", name=function.name, arguments=arguments)
+    return ToolCall(
+        id=call.id or "", name=function.name, arguments=unframed(arguments) if bare else arguments
+    )

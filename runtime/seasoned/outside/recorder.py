@@ -62,7 +62,7 @@ class Recorder:
         known = await self.load(episode.id) if given.id else None
         while known is None and not await self._begin(episode, given.recall_id):
             known = await self.load(episode.id)
-        if known and known.episode.state != "forgotten" and _gist(known.episode) != _gist(episode):
+        if known and known.episode.state != "forgotten" and not _repeats(episode, known.episode):
             raise ConflictError(
                 f"The id {name!r} already names a different episode. /v1/feedback changes a score."
             )
@@ -80,7 +80,7 @@ class Recorder:
             if awaited and idle_days > self._settings.unscored_days:
                 raise NotFoundError(f"{feedback.id!r} expired unscored (unscored_days).")
             new = scored(old, feedback.reward, correction, self._settings)
-            if old.origin == "task" and correction is None:  # Its expected answer still holds.
+            if correction is None:
                 new = new.model_copy(update={"correction": old.correction})
             if new == old or await self.save(new, known, "scored", result=await self._result(new)):
                 return wire.Receipt(id=feedback.id, episode=old.id)
@@ -144,6 +144,7 @@ class Recorder:
         read = (read or briefing.read).model_copy(update=place)
         changes: dict[str, object] = {
             "reads": (read,),
+            "metadata": briefing.where | episode.metadata,
             "created": briefing.created,
             "seconds": episode.created - briefing.created,
         }
@@ -210,5 +211,8 @@ class Recorder:
         return result.model_copy(update=changes)
 
 
-def _gist(episode: Episode) -> object:
-    return episode.input, episode.messages, episode.metadata, episode.reward, episode.correction
+def _repeats(sent: Episode, stored: Episode) -> bool:
+    same = ("input", "messages", "reward", "correction")
+    return sent.metadata.items() <= stored.metadata.items() and all(
+        getattr(sent, name) == getattr(stored, name) for name in same
+    )

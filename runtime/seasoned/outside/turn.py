@@ -34,7 +34,8 @@ class Call:
     """As they may be stored."""
     name: str | None
     query: str | None
-    where: dict[str, str]
+    scope: dict[str, str]
+    """What limits its recall. Unlike the rest of its metadata, it holds for the conversation."""
     metadata: dict[str, str]
 
 
@@ -43,6 +44,7 @@ class _Standing(Record):
 
     briefing: Briefing
     request: str
+    scope: dict[str, str]
 
 
 class Turn:
@@ -67,13 +69,17 @@ class Turn:
         replies = [n for n, each in enumerate(spoken, 1) if each.role == "assistant"]
         if replies and not call.name:
             link = self._link_after(self._history[: replies[-1]])
-            if found := await ledger.take_slip(namespace, link):
-                self.name, self._link, self._continues = found, link, True
+            # Metadata may name the user, and then tells two apart, or just this one request.
+            for prefix in (link, link.rpartition("/")[0]):
+                if found := await ledger.take_slip(namespace, prefix):
+                    self.name, self._link, self._continues = found, link, True
+                    break
         key = BRIEFINGS + self.id
         slip = (await ledger.slips(namespace, [key])).get(key) if self._continues else None
         assignment, query = drawn(workspace, self.id), self._query
         if slip:
             standing = _Standing.model_validate_json(slip.body)
+            self._require_scope(standing.scope == call.scope)
             assignment = standing.briefing.assignment
             if self._stands(standing.briefing.read.state, standing.request):
                 self.briefing = standing.briefing
@@ -82,8 +88,7 @@ class Turn:
             earlier, assignment = known.episode, known.episode.assignment
             if earlier.state != "forgotten" and self._stands(earlier.input, _request_of(earlier)):
                 query = earlier.input
-        where = scope_of(workspace.settings.scope_by, call.metadata) | call.where
-        self.briefing, _ = await brief(workspace, self.id, assignment, query, where)
+        self.briefing, _ = await brief(workspace, self.id, assignment, query, call.scope)
         self._fresh = True
 
     def do_without(self) -> None:
@@ -98,7 +103,7 @@ class Turn:
         slips: dict[str, tuple[str, float]] = {}
         if self._fresh:
             request = fingerprint(self.request) if self.request else ""
-            standing = _Standing(briefing=briefing, request=request)
+            standing = _Standing(briefing=briefing, request=request, scope=call.scope)
             slips[BRIEFINGS + self.id] = standing.model_dump_json(), BRIEFING_SECONDS
         if not call.name:
             link = self._link_after([*self._history, fingerprint(reply)])
@@ -125,6 +130,9 @@ class Turn:
             if await recorder.save(whole, known, "continued", slips):
                 break
             known = await recorder.load(self.id)
+        else:  # With no link, its next call would store the whole history afresh.
+            slips.pop(BRIEFINGS + self.id, None)
+            await workspace.file(Filing(slips=slips))
         self._link = None
 
     async def abandon(self, workspace: Workspace) -> None:
@@ -148,23 +156,32 @@ class Turn:
         return stands
 
     def _link_after(self, history: Sequence[str]) -> str:
-        return f"link/{digest(*history, dict(self._call.metadata))}/"
+        call = self._call
+        return f"link/{digest(*history, dict(call.scope))}/{digest(dict(call.metadata))}"
+
+    def _require_scope(self, same: bool) -> None:
+        if not same:
+            raise ConflictError(f"Conversation {self.name!r} began in another scope.")
 
     async def _load(self, workspace: Workspace) -> Known | None:
         known = await Recorder(workspace).load(self.id) if self._continues else None
         if known and known.episode.origin != "proxied":
             raise ConflictError(f"{self.name!r} names an episode that is not a conversation.")
+        if known and known.episode.state != "forgotten":
+            self._require_scope(
+                scope_of(self._call.scope, known.episode.metadata) == self._call.scope
+            )
         return known
 
     def _after(self, earlier: Episode, latest: Episode) -> Episode:
         old, new = ([fingerprint(m) for m in each.messages] for each in (earlier, latest))
-        start = _resumes_at(old, new[:-1])
-        messages = (*earlier.messages[:start], *latest.messages)
+        kept, repeated = _overlap(old, new[:-1])
+        messages = (*earlier.messages[:kept], *latest.messages[repeated:])
         [before], [now] = earlier.reads, latest.reads
         read = before
         if self._fresh:
             shown = {each.id: each for each in (*before.shown, *now.shown)}
-            turn = start + now.turn if now.state != before.state else before.turn
+            turn = max(kept + now.turn - repeated, 1) if now.state != before.state else before.turn
             read = now.model_copy(update={"turn": turn, "shown": tuple(shown.values())})
         return earlier.model_copy(
             update={
@@ -172,7 +189,7 @@ class Turn:
                 "reads": (read,),
                 "messages": messages,
                 "instructions": latest.instructions,
-                "metadata": earlier.metadata | latest.metadata,
+                "metadata": latest.metadata | earlier.metadata,
                 "output": latest.output,
                 "stop": latest.stop,
                 "seconds": time.time() - earlier.created,
@@ -181,14 +198,21 @@ class Turn:
         )
 
 
-def _resumes_at(old: Sequence[str], sent: Sequence[str]) -> int:
-    """Where a history starts in the stored one. A client may send all of it, its end or none."""
-    starts = [n for n, mark in enumerate(old) if mark == sent[0]][:_MOST_STARTS]
+def _overlap(old: Sequence[str], sent: Sequence[str]) -> tuple[int, int]:
+    """How many stored messages stay, and how many sent ones only repeat those.
+
+    A client may send all of its history, its end or none. Only a last reply is ever replaced.
+    """
+    starts = [n for n, mark in enumerate(old) if mark == sent[0]]
+    starts = starts[:1] + starts[-_MOST_STARTS:]
 
     def agreeing(start: int) -> int:
         return sum(1 for _ in takewhile(bool, map(eq, old[start:], sent)))
 
-    return max(starts, key=agreeing, default=len(old))
+    start = max(starts, key=lambda start: (agreeing(start), start), default=len(old))
+    if start + (same := agreeing(start)) >= len(old) - 1:
+        return start, 0
+    return len(old), min(same, len(sent) - 1)
 
 
 def _request_of(episode: Episode) -> str:

@@ -37,7 +37,9 @@ class NewEpisode(Body):
 class Feedback(Body):
     id: TaskId = Field(description="Of a completion, a conversation, an episode or a task.")
     reward: Reward
-    correction: Text | None = Field(default=None, description="The right answer.")
+    correction: Text | None = Field(
+        default=None, description="The right answer. An earlier one stays, unless this is empty."
+    )
 
 
 class NewLesson(Body):
@@ -72,7 +74,6 @@ class Recalled(BaseModel):
     guidance: str = Field(description="The items, framed as data, to go before the task. Or empty.")
     items: list[RecalledItem]
     held_out: bool = Field(description="True if it was drawn to get none, to measure the lift.")
-    where: dict[str, str] = Field(default={}, description="As asked, for the episode's metadata.")
 
 
 class Receipt(BaseModel):

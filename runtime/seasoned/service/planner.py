@@ -104,10 +104,14 @@ class Planner:
 
     async def _learning(self, namespace: str) -> bool:
         ledger = self._ledger
-        if (await View.read(ledger, namespace)).consolidated < await ledger.head(namespace):
+        if (await View.read(ledger, namespace)).consolidated < (
+            head := await ledger.head(namespace)
+        ):
             return True
         own = self._settings.model_copy(update={"namespace": namespace})
-        return await Schedule(own, ledger).due() or await Retention(own, ledger).due()
+        return await Schedule(own, ledger).due() or (
+            head > 0 and await Retention(own, ledger).due()
+        )
 
     def _workers(self, tasks: int, now: float) -> int:
         """The most that were needed at any time in the last `idle_seconds`."""

@@ -44,7 +44,7 @@ async function show(message = "") {
 
 async function act(form) {
   const {method, path, done, body} = form.dataset;
-  const fields = [...new FormData(form)].filter(([, value]) => value !== "");
+  const fields = new FormData(form);
   const sent = method === "DELETE" ? null : {...JSON.parse(body ?? "{}"), ...Object.fromEntries(fields)};
   form.inert = true;
   try {

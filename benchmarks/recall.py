@@ -1,0 +1,48 @@
+"""`/v1/recall` over HTTP, one call at a time, against mem0's in-process search.
+
+Each memory is a scored run, so a read weighs outcomes as well as cases. It also compares the
+store's top 10 with exact search, and times the dashboard's views.
+"""
+
+import json
+import sys
+from statistics import fmean
+from urllib.parse import quote
+
+import numpy as np
+
+from benchmarks import harness, peers
+from benchmarks.stubs import embed
+
+QUERIES = 600
+VIEWS = "overview", "episodes", "episodes?page=39", "episodes?only=failed&search=card", "lessons"
+
+
+def measure(url, size):
+    memories, queries = harness.texts(size, "seeds"), harness.texts(QUERIES, "queries")
+    vectors = np.array([embed(text) for text in memories])
+    with harness.service(harness.filled("recall", size), url) as service:
+        ask = harness.poster(service.url)
+
+        def overlap(query):
+            found = json.loads(ask(f"/v1/memory?kind=case&limit=10&search={quote(query)}"))
+            tenth = np.partition(vectors @ embed(query), -10)[-10]
+            return sum(item["similarity"] >= tenth - 1e-5 for item in found["items"]) / 10
+
+        recall = harness.p50(lambda text: ask("/v1/recall", {"input": text}), queries, warming=100)
+        overlaps = [overlap(query) for query in queries[:300]][100:]
+        views = {v: harness.p50(ask, [f"/v1/dashboard/{v}"] * 70, warming=60) for v in VIEWS}
+        floor = harness.p50(ask, ["/healthz"] * 300)
+    return {"p50": recall, "empty_route": floor, "top_10": fmean(overlaps), "dashboard": views}
+
+
+if __name__ == "__main__":
+    small, *larger = [int(size) for size in sys.argv[1:]] or (10_000, 100_000)
+    job = {"memories": harness.texts(small, "seeds"), "queries": harness.texts(100, "queries")}
+    theirs = peers.measure("mem0", harness.WORK, **job)
+    with harness.stub(0) as url:
+        ours = measure(url, small)
+        harness.report(small, **ours, mem0=theirs, times_lower=theirs / ours["p50"])
+        for size in larger:
+            figures = measure(url, size)
+            harness.report(size, **figures, times_higher=figures["p50"] / ours["p50"])

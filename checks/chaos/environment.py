@@ -1,0 +1,22 @@
+"""The chaos run's tasks. Now and then one also needs the model on Ray Serve."""
+
+from seasoned import Environment, Prompt, Score
+from seasoned.ledger.sqlite_lane import SqliteLane
+
+
+class YesOrNo(Environment):
+    async def prompt(self):
+        if self.task.id.endswith("00"):
+            await self.models.write("parammem", "Hello.", max_tokens=1)
+        return Prompt(system="", user=self.task.input)
+
+    async def score(self, reply):
+        return Score(reward=float(reply == "yes"), correction="yes")
+
+
+class Unfenced(YesOrNo):
+    """In every worker that runs it, SQLite's ledger takes any lease for the current one."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        SqliteLane._holds = lambda *_: True

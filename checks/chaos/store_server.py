@@ -1,0 +1,105 @@
+"""Qdrant Edge behind as much of a Qdrant server's HTTP API as Seasoned uses.
+
+Two clusters have to share a store, and this is one that can be killed and keeps its data.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from aiohttp import web
+
+from seasoned.store import points
+from seasoned.store.base import Query, Stamp
+from seasoned.store.edge import EdgeStore
+
+DONE = {"operation_id": 0, "status": "completed"}
+
+
+def conditions(body):
+    must = (body.get("filter") or {}).get("must") or ()
+    labels = tuple(each["match"]["value"] for each in must if each["key"] == "labels")
+    return labels, next((int(each["range"]["gt"]) for each in must if each["key"] == "born"), 0)
+
+
+def point(entry):
+    vector = None if entry.vector is None else entry.vector.tolist()
+    return {"id": points.point_id(entry.id), "payload": points.payload_of(entry), "vector": vector}
+
+
+async def answer(store, method, name, action, body):
+    """A collection is known by its alias, which is its name without a suffix."""
+    whole = body.get("with_payload") is True
+    match method, action:
+        case "PUT", "":
+            return bool(await store.create(name, Stamp(**body["metadata"]["stamp"])))
+        case "GET", "":
+            stamp = await store.stamp(name)
+            config = {"params": {}, "metadata": {"stamp": stamp.model_dump()}}
+            config["hnsw_config"] = {"m": 0, "ef_construct": 0, "full_scan_threshold": 0}
+            config["optimizer_config"] = {"default_segment_number": 0, "flush_interval_sec": 0}
+            status = {"status": "green", "optimizer_status": "ok", "segments_count": 1}
+            return status | {"config": config, "payload_schema": {}}
+        case _, "/index":
+            return DONE
+        case _, "/points/batch":
+            for upsert in (each["upsert"] for each in body["operations"]):
+                write = store.insert if upsert.get("update_mode") == "insert_only" else store.apply
+                await write(
+                    name, [points.entry_of(p["payload"], p["vector"]) for p in upsert["points"]]
+                )
+            return [DONE] * len(body["operations"])
+        case _, "/points/query/batch":
+            queries = [
+                Query(np.float32(each["query"]["nearest"]), labels, each["limit"], after)
+                for each in body["searches"]
+                for labels, after in [conditions(each)]
+            ]
+            return [
+                {"points": [point(h.entry) | {"score": h.similarity, "version": 0} for h in hits]}
+                for hits in await store.search(name, queries)
+            ]
+        case _, "/points":
+            with store._using(name) as shard:
+                records = shard._edge.retrieve(body["ids"], True, whole)
+                return [point(entry) for entry in shard._entries(records, whole)]
+        case _, "/points/count":
+            return {"count": await store.count(name, conditions(body)[0])}
+        case _, "/points/scroll" if order := body.get("order_by"):
+            newest = order["direction"] == "desc"
+            found = await store.by_age(name, conditions(body)[0], body["limit"], newest)
+            return {"points": [point(entry) for entry in found]}
+        case _, "/points/scroll":
+            page = await store.scan(
+                name, conditions(body)[0], body["limit"], body.get("offset"), whole
+            )
+            return {
+                "points": [point(entry) for entry in page.entries],
+                "next_page_offset": page.next,
+            }
+    raise NotImplementedError(action)
+
+
+def serve(port, folder):
+    store = EdgeStore(folder)
+
+    async def handle(request):
+        body = await request.json() if request.can_read_body else {}
+        if request.path.endswith("/aliases"):
+            listed = [{"alias_name": s, "collection_name": f"{s}.0"} for s in store._catalog.spaces]
+            return web.json_response({"result": True if body else {"aliases": listed}})
+        name, slash, action = request.path.removeprefix("/collections/").partition("/")
+        name, creating = name.removesuffix(".0"), request.method == "PUT" and not action
+        if not (creating or await store.stamp(name)):
+            missing = {"status": {"error": f"Not found: Collection `{name}` doesn't exist!"}}
+            return web.json_response(missing, status=404)
+        result = await answer(store, request.method, name, slash + action, body)
+        return web.json_response({"result": result, "status": "ok", "time": 0})
+
+    app = web.Application(client_max_size=2**25)
+    app.router.add_route("*", "/{path:.*}", handle)
+    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None)
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]), Path(sys.argv[2]))
