@@ -5,6 +5,7 @@ python -m benchmarks.stubs PORT SECONDS    serves a chat model that answers afte
 
 import asyncio
 import json
+import logging
 import re
 import sys
 import time
@@ -82,6 +83,7 @@ def serve(port, seconds, interfere=None):
         log.update(first=None, ended=[], calls=0)
         return read
 
+    logging.getLogger("aiohttp.server").disabled = True  # Clients get killed.
     app = web.Application(client_max_size=2**24)
     routes = [web.get("/v1/models", models), web.get("/log", read_log), web.get("/ended", ended)]
     app.add_routes([web.post("/v1/chat/completions", complete), *routes])

@@ -1,5 +1,6 @@
 """A text-to-SQL script on the official OpenAI client. Two marked lines attach it to Seasoned.
 
+pip install openai
 python examples/openai_sql.py questions.jsonl database.sqlite [SEASONED_URL]
 """
 

@@ -39,7 +39,7 @@ def server_store(url: str) -> Store:
 
 
 def remote_model(settings: Settings, role: Role) -> "RemoteModel":
-    from seasoned.models.remote import RemoteModel  # So does the OpenAI client.
+    from seasoned.models.remote import RemoteModel
 
     endpoint = settings.endpoint(role)
     if not (endpoint.adapter_path or settings.adapter_url):  # The server may be on this machine.

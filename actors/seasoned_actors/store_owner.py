@@ -6,22 +6,39 @@ from typing import Any, Self
 
 import ray
 
-from seasoned.errors import OutageError
+from seasoned.batching import Batcher
+from seasoned.errors import OutageError, SeasonedError
 from seasoned.store.base import Entry, Hit, Page, Query, Stamp
 from seasoned.store.edge import EdgeStore
 from seasoned_actors.calls import reaching
 from seasoned_actors.placement import this_node
+from seasoned_actors.surroundings import collect_seldom
+
+Call = tuple[str, tuple[object, ...]]
+
+_CALLS_AT_ONCE = 32
 
 
 class StoreOwner:
     def __init__(self, folder: Path) -> None:
+        collect_seldom()
         self._folder = folder
         self._store: EdgeStore | None = None
 
-    async def call(self, method: str, *arguments: object) -> object:
+    async def call_all(self, calls: Sequence[Call]) -> list[object]:
+        """Each call's answer, or its error."""
         # An error in a constructor would reach callers as a dead actor, without its sentence.
         self._store = self._store or EdgeStore(self._folder)
-        return await getattr(self._store, method)(*arguments)
+        answers: list[object] = []
+        for method, arguments in calls:
+            try:
+                answer = await getattr(self._store, method)(*arguments)
+            except SeasonedError as error:
+                answer = error
+            if method == "search" and isinstance(answer, list):  # Plain tuples pickle far quicker.
+                answer = [list(map(tuple, hits)) for hits in answer]
+            answers.append(answer)
+        return answers
 
 
 class OwnedStore:
@@ -29,8 +46,12 @@ class OwnedStore:
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
+        self._together = Batcher(self._call_all, _CALLS_AT_ONCE)
         self.lost = False
         """Whether the last call failed to reach the owner."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._owner,)
 
     @classmethod
     def start(cls, folder: Path) -> Self:
@@ -63,8 +84,7 @@ class OwnedStore:
         await self._call("delete", space, ids)
 
     async def search(self, space: str, queries: Sequence[Query]) -> list[list[Hit]]:
-        hits: list[list[Hit]] = await self._call("search", space, queries)
-        return hits
+        return [list(map(Hit._make, hits)) for hits in await self._call("search", space, queries)]
 
     async def get(self, space: str, ids: Sequence[str], whole: bool = False) -> dict[str, Entry]:
         entries: dict[str, Entry] = await self._call("get", space, ids, whole)
@@ -99,11 +119,16 @@ class OwnedStore:
         """Others are still using the store: only `stop` closes it."""
 
     async def _call(self, method: str, *arguments: object) -> Any:
+        if isinstance(answer := await self._together((method, arguments)), SeasonedError):
+            raise answer
+        return answer
+
+    async def _call_all(self, calls: list[Call]) -> list[object]:
         try:
             with reaching("The store's process"):
-                answer = await self._owner.call.remote(method, *arguments)
+                answers: list[object] = await self._owner.call_all.remote(calls)
         except OutageError:
             self.lost = True
             raise
         self.lost = False
-        return answer
+        return answers

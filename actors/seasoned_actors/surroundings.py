@@ -1,5 +1,6 @@
 """What an actor does not inherit from the command that started it."""
 
+import gc
 import os
 import sys
 from collections.abc import Mapping
@@ -25,6 +26,12 @@ class Surroundings:
         return cls({name: os.environ[name] for name in names if name in os.environ}, Path.cwd())
 
     def enter(self) -> None:
+        collect_seldom()
         os.environ.update(self.variables)
         if str(self.folder) not in sys.path:
             sys.path.append(str(self.folder))
+
+
+def collect_seldom() -> None:
+    """By default, the short-lived records of every few reads would set off a collection."""
+    gc.set_threshold(20_000, 10, 10)

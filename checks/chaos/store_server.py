@@ -27,6 +27,10 @@ def point(entry):
     return {"id": points.point_id(entry.id), "payload": points.payload_of(entry), "vector": vector}
 
 
+def scored(hit):
+    return {"id": 0, "version": 0, "score": hit.similarity, "payload": hit._asdict()}
+
+
 async def answer(store, method, name, action, body):
     """A collection is known by its alias, which is its name without a suffix."""
     whole = body.get("with_payload") is True
@@ -56,7 +60,7 @@ async def answer(store, method, name, action, body):
                 for labels, after in [conditions(each)]
             ]
             return [
-                {"points": [point(h.entry) | {"score": h.similarity, "version": 0} for h in hits]}
+                {"points": [scored(hit) for hit in hits]}
                 for hits in await store.search(name, queries)
             ]
         case _, "/points":

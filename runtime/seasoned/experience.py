@@ -284,8 +284,8 @@ def _current(kind: Kind) -> tuple[str, ...]:
 
 def _parse(hits: Iterable[Hit], shape: type[RecordT]) -> list[Near[RecordT]]:
     parse = shape.model_validate_json  # type: ignore[attr-defined]
-    distinct = {hit.entry.id: hit for hit in hits}.values()
+    distinct = {hit.id: hit for hit in hits}.values()
     return [
-        Near(hit.entry.id, parse(hit.entry.summary), hit.similarity, hit.entry.born)
-        for hit in sorted(distinct, key=lambda hit: (-hit.similarity, -hit.entry.born))
+        Near(hit.id, parse(hit.summary), hit.similarity, hit.born)
+        for hit in sorted(distinct, key=lambda hit: (-hit.similarity, -hit.born))
     ]

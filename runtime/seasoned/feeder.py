@@ -74,7 +74,7 @@ class Feeder:
 
     async def feed(self) -> None:
         """Return once every task has a result and the consolidator has learned from them all."""
-        pace = Pace()
+        pace = Pace(gathering=True)
         while await outlast(self._unfinished, self._settings):
             busy = await outlast(self._collect, self._settings)
             busy |= await outlast(self._submit, self._settings)

@@ -5,10 +5,10 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
 from seasoned.errors import HaltError, OutageError
@@ -30,34 +30,47 @@ class Tool:
     def of(cls, function: Callable[..., Any], ordered: bool = False) -> "Tool":
         """Describe a function by its name, docstring and annotations, and check calls by them."""
         named = function.func if isinstance(function, partial) else function
-        parameters = [
-            parameter
-            for parameter in inspect.signature(function, eval_str=True).parameters.values()
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-            and parameter.name not in getattr(function, "keywords", ())
-        ]
-        # Under aliases, since pydantic keeps names such as `_id` and `json` for itself.
-        fields: dict[str, Any] = {
-            f"argument_{each.name}": (
-                Any if each.annotation is each.empty else each.annotation,
-                Field(... if each.default is each.empty else each.default, alias=each.name),
-            )
-            for each in parameters
-        }
-        arguments = create_model(named.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+        if inspect.ismethod(function):  # Each attempt has its own, and describing one is slow.
+            spec, arguments = _described_method(function.__func__)
+        else:
+            spec, arguments = _described(function, named)
 
         async def checked(**given: Any) -> Any:
             values = arguments.model_validate(given)
             return await _call(function, {name.removeprefix("argument_"): v for name, v in values})
 
-        schema = arguments.model_json_schema()
-        # Titles only repeat the names, and every prompt would pay for them.
-        for part in (schema, *schema["properties"].values()):
-            part.pop("title", None)
-        spec = ToolSpec(
-            name=named.__name__, description=inspect.getdoc(named) or "", parameters=schema
-        )
         return cls(spec, checked, ordered)
+
+
+@lru_cache(maxsize=1024)
+def _described_method(function: Callable[..., Any]) -> tuple[ToolSpec, type[BaseModel]]:
+    return _described(partial(function, None), function)
+
+
+def _described(
+    function: Callable[..., Any], named: Callable[..., Any]
+) -> tuple[ToolSpec, type[BaseModel]]:
+    parameters = [
+        parameter
+        for parameter in inspect.signature(function, eval_str=True).parameters.values()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and parameter.name not in getattr(function, "keywords", ())
+    ]
+    # Under aliases, since pydantic keeps names such as `_id` and `json` for itself.
+    fields: dict[str, Any] = {
+        f"argument_{each.name}": (
+            Any if each.annotation is each.empty else each.annotation,
+            Field(... if each.default is each.empty else each.default, alias=each.name),
+        )
+        for each in parameters
+    }
+    arguments = create_model(named.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+    schema = arguments.model_json_schema()
+    # Titles only repeat the names, and every prompt would pay for them.
+    for part in (schema, *schema["properties"].values()):
+        part.pop("title", None)
+    description = inspect.getdoc(named) or ""
+    return ToolSpec(name=named.__name__, description=description, parameters=schema), arguments
 
 
 class Toolbox:

@@ -93,6 +93,8 @@ async def serve(make_bench):
         desk = Desk(bench.settings, bench.ledger, rig)
         reception = Reception(desk, bench.embedder, bench.parts().models)
         rig.proxy = Proxy(reception, as_relay(bench.executor, bench.settings))
+        if bench.settings.base_url:
+            stack.push_async_callback(rig.proxy.relay.close)
         api = make_api(rig.proxy, key)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         rig.url = f"http://127.0.0.1:{listener.getsockname()[1]}"

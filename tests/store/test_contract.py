@@ -20,7 +20,7 @@ async def made(store, space):
 
 
 def ids(hits):
-    return [hit.entry.id for hit in hits]
+    return [hit.id for hit in hits]
 
 
 async def test_a_missing_space_reads_as_empty(store, space):
@@ -79,7 +79,7 @@ async def test_only_a_whole_read_returns_the_detail_and_the_vector(store, made, 
 
     small = entry(id, vector=None, **fields)
     [hits] = await store.search(made, [Query(direction(0), (), 5)])
-    assert [hit.entry for hit in hits] == [small]
+    assert [hit[:3] for hit in hits] == [(small.id, small.born, small.summary)]
     assert await store.get(made, [id, "absent", id]) == {id: small}
     assert await store.scan(made, (), 5, None) == Page([small], None)
     assert await store.by_age(made, (), 5, newest=True) == [small]

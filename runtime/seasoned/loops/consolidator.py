@@ -72,12 +72,12 @@ class Term:
             pass
 
     async def _follow(self) -> None:
-        pace = Pace()
+        pace = Pace(gathering=True)
         while True:
             await pace.rest(busy=await outlast(self._admitter.step, self._settings))
 
     async def _trail(self) -> None:
-        pace = Pace()
+        pace = Pace(gathering=True)
         while True:
             await pace.rest(busy=await outlast(self._review, self._settings))
 

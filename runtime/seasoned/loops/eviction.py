@@ -32,11 +32,11 @@ async def choose_evictions(
 
     found = await store.search(space, [q for each in candidates.values() for q in _queries(each)])
     neighbours = {
-        id: next((hit for hit in hits if hit.entry.id != id), None)
+        id: next((hit for hit in hits if hit.id != id), None)
         for id, hits in zip(candidates, found[0::2], strict=True)
     }
     rewards = {
-        id: [Outcome.model_validate_json(hit.entry.summary).reward for hit in hits]
+        id: [Outcome.model_validate_json(hit.summary).reward for hit in hits]
         for id, hits in zip(candidates, found[1::2], strict=True)
     }
     scored = {id: [r for r in seen if r is not None] for id, seen in rewards.items()}
@@ -51,7 +51,7 @@ async def choose_evictions(
     for id in sorted(candidates, key=worth):
         neighbour = neighbours[id]
         # Each of two twins looks redundant only while the other stays.
-        if len(victims) < quota and not (neighbour and neighbour.entry.id in victims):
+        if len(victims) < quota and not (neighbour and neighbour.id in victims):
             victims.append(id)
     return [_evicted(candidates[id]) for id in victims], page.next
 

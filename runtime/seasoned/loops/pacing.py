@@ -28,11 +28,12 @@ class Pace:
 
     BRISK, SELDOM = 0.005, 0.25
 
-    def __init__(self) -> None:
-        self._pause = self.BRISK
+    def __init__(self, gathering: bool = False) -> None:
+        """`gathering` is for a loop whose every round has a cost, so that it takes more at once."""
+        self._pause = self._least = self.BRISK * (5 if gathering else 1)
 
     def pause(self, busy: bool) -> float:
-        self._pause = self.BRISK if busy else min(self._pause * 1.25, self.SELDOM)
+        self._pause = self._least if busy else min(self._pause * 1.25, self.SELDOM)
         return self._pause
 
     async def rest(self, busy: bool) -> None:

@@ -85,11 +85,13 @@ class Srdp(Memory):
         """Q for each case, then for the void: how neighbouring reads that showed it turned out."""
         options = self.options
         samples: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        offered = set(cases)
         for near in sorted(outcomes, key=lambda near: near.born):
             outcome = near.record
             target = soft_policy.backup(outcome.reward or 0.0, outcome.next_value, options.gamma)
             sample = (math.exp((near.similarity - 1) / reach), target)
-            for group in (_ANY_READ, *outcome.shown, _ANY_CASE if outcome.shown else _VOID):
+            shown = offered.intersection(outcome.shown)
+            for group in (_ANY_READ, *shown, _ANY_CASE if outcome.shown else _VOID):
                 samples[group].append(sample)
 
         def average(group: str, prior: float) -> float:

@@ -5,13 +5,16 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-import openai
+import aiohttp
 from pydantic import ValidationError
+from pydantic_core import from_json
 from tenacity import (
     AsyncRetrying,
     RetryCallState,
@@ -139,53 +142,84 @@ class Caller(ABC):
 
 
 class Api(Caller):
-    """Over HTTP."""
+    """Over HTTP. Not with httpx, whose pool costs milliseconds a call with hundreds in flight."""
 
     def __init__(self, base_url: str, key_variable: str, timeout: float, retries: int) -> None:
-        super().__init__(address_of(base_url), timeout, retries)
-        self._key_variable = key_variable
+        super().__init__(_address_of(base_url), timeout, retries)
+        self._url, self._key_variable = urlsplit(base_url), key_variable
         self._key = os.environ.get(key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise HaltError(f"{key_variable} holds characters that no key has: set it again.")
-        # The client's own retries are off, since they would not cover a reply of the wrong shape.
-        self._client = openai.AsyncOpenAI(
-            base_url=base_url,
-            api_key=self._key or "none",
-            timeout=openai.Timeout(None, connect=CONNECT_TIMEOUT),
-            max_retries=0,
-        )
+        self._session: aiohttp.ClientSession | None = None
+
+    @asynccontextmanager
+    async def open(
+        self, path: str, body: Mapping[str, Any] | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """One try, whatever its status. Leaving early drops the connection."""
+        url = self._url._replace(path=self._url.path.rstrip("/") + path).geturl()
+        self._session = self._session or self._connect()
+        try:
+            async with self._session.request(
+                "GET" if body is None else "POST", url, json=body
+            ) as sent:
+                yield sent
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # Its own words may hold the URL, and so a password.
+            cause = error.strerror if isinstance(error, OSError) else None
+            raise UnreachableError(
+                f"{self.name} cannot be reached: {self._quote(cause or type(error).__name__)}."
+            ) from None
 
     async def close(self) -> None:
-        await self._client.close()
+        if self._session:
+            await self._session.close()
+
+    def key_refusal(self) -> str:
+        problem = "refused the key in" if self._key else "needs a key in"
+        return f"{self.name} {problem} {self._key_variable}."
+
+    def _connect(self) -> aiohttp.ClientSession:
+        url = self._url
+        proxies = {} if proxy_bypass(url.netloc.rpartition("@")[2]) else getproxies()
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={} if url.username else {"Authorization": f"Bearer {self._key or 'none'}"},
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=CONNECT_TIMEOUT, sock_read=self._timeout + 1
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=proxies.get(url.scheme) or proxies.get("all"),
+        )
 
     async def _send(self, path: str, body: Mapping[str, Any] | None) -> bytes:
-        try:
-            if body is None:
-                return await self._client.get(path, cast_to=bytes)
-            return await self._client.post(path, body=body, cast_to=bytes)
-        except openai.APIConnectionError as error:
-            cause = self._quote(str(error.__cause__ or "") or error.message)
-            raise UnreachableError(f"{self.name} cannot be reached: {cause}.") from None
-        except openai.APIStatusError as error:
-            raise self._failure(error) from None
+        async with self.open(path, body) as response:
+            raw = await response.read()
+        if response.status >= 300:
+            raise self._failure(response, raw)
+        return raw
 
-    def _failure(self, error: openai.APIStatusError) -> Exception:
-        status, body = error.status_code, error.body
-        said = str(body.get("message", body) if isinstance(body, dict) else body)
+    def _failure(self, response: aiohttp.ClientResponse, raw: bytes) -> Exception:
+        try:
+            sent = from_json(raw)
+        except ValueError:
+            sent = raw.decode(errors="replace")
+        sent = sent.get("error", sent) if isinstance(sent, dict) else sent
+        fields = sent if isinstance(sent, dict) else {}
+        status, said = response.status, str(fields.get("message", sent))
         if status == 401 or (status == 400 and "api key" in said[:4000].lower()):
-            problem = "refused the key in" if self._key else "needs a key in"
-            return HaltError(f"{self.name} {problem} {self._key_variable}.")
+            return HaltError(self.key_refusal())
         # To a chat request, 403 may be about that one prompt, as when moderation flags it.
-        if status == 403 and error.request.method == "GET":
+        if status == 403 and response.method == "GET":
             return HaltError(f"{self.name} answered 403: {self._quote(said)}.")
-        wait = _retry_after(error.response.headers)
-        return self._meaning(status, said, error.code, error.param, wait)
+        wait = _retry_after(response.headers)
+        return self._meaning(status, said, fields.get("code"), fields.get("param"), wait)
 
     def _quote(self, text: str) -> str:
         return super()._quote(text.replace(self._key, "[key]") if self._key else text)
 
 
-def address_of(base_url: str) -> str:
+def _address_of(base_url: str) -> str:
     url = urlsplit(base_url)
     return f"The server at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 

@@ -1,19 +1,17 @@
 """Passing a chat request to the executor, and its answer back."""
 
 import json
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-import httpx
 from pydantic import ValidationError
 
 from seasoned.errors import ContextOverflowError, InputError, OutageError
 from seasoned.loops.conversation import DEFAULT_REPLY_TOKENS
-from seasoned.models.api import CONNECT_TIMEOUT, address_of
+from seasoned.models.api import Api
 from seasoned.models.base import Model, Reply, Request
 from seasoned.models.wire import written
 from seasoned.outside.chat import ChatMessage
@@ -57,40 +55,32 @@ class HttpRelay:
         endpoint = settings.endpoint("executor")
         assert endpoint.base_url
         self._model, self._extra_body = endpoint.model, endpoint.extra_body
-        self._name, self._key_variable = address_of(endpoint.base_url), endpoint.api_key_env
-        key = os.environ.get(endpoint.api_key_env, "").strip()
-        self._http = httpx.AsyncClient(
-            base_url=endpoint.base_url,
-            headers={"Authorization": f"Bearer {key or 'none'}"},
-            timeout=httpx.Timeout(settings.request_timeout, connect=CONNECT_TIMEOUT),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
-        )
+        self._api = Api(endpoint.base_url, endpoint.api_key_env, settings.request_timeout, 0)
 
-    @asynccontextmanager
-    async def send(self, body: Json) -> AsyncIterator[Answer]:
-        body = self._extra_body | body | ({"model": self._model} if self._model else {})
-        async with self._asking("POST", "chat/completions", body) as response:
-            kept = {k: v for k, v in response.headers.items() if k.startswith(_HEADERS_KEPT)}
-            yield Answer(response.status_code, kept, response.aiter_bytes())
+    def send(self, body: Json) -> AbstractAsyncContextManager[Answer]:
+        named = {"model": self._model} if self._model else {}
+        return self._asking("/chat/completions", self._extra_body | body | named)
 
     async def models(self) -> list[Json]:
         if self._model:
             return [_card(self._model)]
-        async with self._asking("GET", "models", None) as response:
-            listed = (parsed(await response.aread()) or {}).get("data")
+        async with self._asking("/models", None) as answer:
+            listed = (parsed(await answer.read()) or {}).get("data")
         return listed if isinstance(listed, list) else []
 
+    async def close(self) -> None:
+        await self._api.close()
+
     @asynccontextmanager
-    async def _asking(
-        self, method: str, path: str, body: Json | None
-    ) -> AsyncIterator[httpx.Response]:
-        try:
-            async with self._http.stream(method, path, json=body) as response:
-                if response.status_code == 401:  # Its words may quote the key.
-                    raise OutageError(f"{self._name} refused the key in {self._key_variable}.")
-                yield response
-        except httpx.RequestError as error:
-            raise OutageError(f"{self._name} did not answer ({type(error).__name__}).") from None
+    async def _asking(self, path: str, body: Json | None) -> AsyncIterator[Answer]:
+        async with self._api.open(path, body) as response:
+            if response.status == 401:  # Its words may quote the key.
+                raise OutageError(self._api.key_refusal())
+            headers = {name.lower(): value for name, value in response.headers.items()}
+            kept = {
+                name: value for name, value in headers.items() if name.startswith(_HEADERS_KEPT)
+            }
+            yield Answer(response.status, kept, response.content.iter_any())
 
 
 class WholeRelay:

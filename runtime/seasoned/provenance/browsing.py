@@ -32,7 +32,7 @@ async def browse(
         await experience.open()
         [vector] = await experience.embed([text])
         [hits] = await store.search(namespace, [Query(vector, tuple(labels), skip + limit)])
-        similarity = {hit.entry.id: hit.similarity for hit in hits[skip:]}
+        similarity = {hit.id: hit.similarity for hit in hits[skip:]}
     pages = Lineage(store, namespace).records(similarity)
     return [(record, similarity[record.id]) async for page in pages for record in page]
 

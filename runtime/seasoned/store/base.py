@@ -7,7 +7,7 @@ reached or written. A space that does not exist reads as empty.
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,9 +50,12 @@ class Query:
     born_after: int = 0
 
 
-@dataclass(frozen=True)
-class Hit:
-    entry: Entry
+class Hit(NamedTuple):
+    """A read has a hundred of these, so it holds no more than it must."""
+
+    id: str
+    born: int
+    summary: str
     similarity: float
 
 
@@ -78,7 +81,7 @@ class Store(Protocol):
     async def delete(self, space: str, ids: Sequence[str]) -> None: ...
 
     async def search(self, space: str, queries: Sequence[Query]) -> list[list[Hit]]:
-        """For each query, the nearest entries by cosine, nearest first."""
+        """For each query, the nearest entries by cosine, in order. Of many, it may miss a few."""
 
     async def get(
         self, space: str, ids: Sequence[str], whole: bool = False

@@ -1,8 +1,8 @@
 """How an entry is laid out as a Qdrant point, on Edge and on a server alike."""
 
 from collections.abc import Iterable, Mapping
+from hashlib import blake2b
 from typing import Any
-from uuid import NAMESPACE_OID, uuid5
 
 import numpy as np
 
@@ -10,11 +10,21 @@ from seasoned.errors import InputError
 from seasoned.store.base import Entry
 
 SMALL_FIELDS = ["id", "labels", "born", "position", "summary"]
+HIT_FIELDS = ["id", "born", "summary"]
 
 
-def point_id(id: str) -> str:
-    """Qdrant takes only UUIDs and integers as ids."""
-    return str(uuid5(NAMESPACE_OID, id))
+def point_id(id: str) -> int:
+    """Qdrant takes only UUIDs and integers, and integers are far quicker. The top bit is free."""
+    return int.from_bytes(blake2b(id.encode(), digest_size=8).digest()) >> 1
+
+
+def gist_of(payload: Mapping[str, Any] | None) -> tuple[str, int, str]:
+    assert payload is not None
+    return payload["id"], payload["born"], payload["summary"]
+
+
+def page_start(start: str | None) -> int | None:
+    return None if start is None else int(start)
 
 
 def payload_of(entry: Entry) -> dict[str, Any]:

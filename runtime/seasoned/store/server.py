@@ -89,7 +89,7 @@ class ServerStore:
                 query=query.vector.tolist(),
                 filter=_filter(query.labels, query.born_after),
                 limit=query.limit,
-                with_payload=points.SMALL_FIELDS,
+                with_payload=points.HIT_FIELDS,
             )
             for query in queries
             if query.limit
@@ -117,7 +117,7 @@ class ServerStore:
                 _alias(space),
                 _filter(labels),
                 limit,
-                offset=start,
+                offset=points.page_start(start),
                 with_payload=whole or points.SMALL_FIELDS,
                 with_vectors=whole,
             )
@@ -252,7 +252,7 @@ def _entries(records: Sequence[models.Record]) -> list[Entry]:
 
 
 def _hits(found: Sequence[models.ScoredPoint]) -> list[Hit]:
-    return [Hit(points.entry_of(point.payload), point.score) for point in found]
+    return [Hit(*points.gist_of(point.payload), point.score) for point in found]
 
 
 def _earlier_than(position: int) -> models.Filter:

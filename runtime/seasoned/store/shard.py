@@ -4,8 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from uuid import UUID, uuid5
+from typing import Any, cast
 
 import numpy as np
 import qdrant_edge as edge
@@ -21,23 +20,25 @@ EXACT_UP_TO = 1024
 # this goes in an annex: a second point, with neither vector nor `born`, that no filter matches.
 _INLINE_DETAIL = 4096
 _SHORTLIST, _SHORTLIST_PER_HIT = 256, 4
-_SKETCHES = 32
+_SKETCHES = 256
 _SKETCHED_AT_ONCE = 2048
-_CACHED_CHARACTERS = 16_000_000
+_CACHED_CHARACTERS = 64_000_000
+
+Gist = tuple[str, int, str]
 
 
 @dataclass
 class _Filling:
     sketch: Sketch
-    start: str | None
+    start: int | None
     """Of the next page to take in, or None once it has them all."""
 
 
 class Shard:
     def __init__(self, path: Path) -> None:
         self._edge = edge.EdgeShard.load(str(path))
-        self._sketches: OrderedDict[frozenset[str], _Filling] = OrderedDict()
-        self._recent: OrderedDict[str, Entry] = OrderedDict()
+        self._sketches: dict[frozenset[str], _Filling] = {}
+        self._recent: OrderedDict[int, Gist] = OrderedDict()
         self._characters = 0
 
     @staticmethod
@@ -87,16 +88,18 @@ class Shard:
             filter=edge.Filter(must=conditions),
             with_payload=False,
         )
-        scores = {str(hit.id): hit.score for hit in self._edge.query(request)}
-        entries = self._summaries(list(scores))
-        return [Hit(entries[point], score) for point, score in scores.items()]
+        found = self._edge.query(request)
+        gists = self._gists([_id(point) for point in found])
+        return [Hit(*gist, point.score) for gist, point in zip(gists, found, strict=True)]
 
     def get(self, ids: Sequence[str], whole: bool) -> list[Entry]:
         records = self._edge.retrieve([*map(points.point_id, ids)], _fields(whole), whole)
         return self._entries(records, whole)
 
     def scan(self, labels: Sequence[str], limit: int, start: str | None, whole: bool) -> Page:
-        request = edge.ScrollRequest(start, limit, _filter(labels), _fields(whole), whole)
+        request = edge.ScrollRequest(
+            points.page_start(start), limit, _filter(labels), _fields(whole), whole
+        )
         records, following = self._edge.scroll(request)
         return Page(self._entries(records, whole), str(following) if following else None)
 
@@ -120,6 +123,8 @@ class Shard:
         key = frozenset(labels)
         filling = self._sketches.get(key)
         if filling is None:
+            if len(self._sketches) >= _SKETCHES:
+                return None
             about = self._edge.count(edge.CountRequest(False, _filter(labels)))
             if about <= EXACT_UP_TO // 4 or self.count(labels) <= EXACT_UP_TO:
                 return None
@@ -130,57 +135,56 @@ class Shard:
             vectors = np.array([record.vector for record in records], np.float32)
             filling = self._sketches[key] = filling or _Filling(Sketch(vectors), None)
             if records:
-                filling.sketch.put([str(record.id) for record in records], vectors)
-            filling.start = str(following) if following else None
-        self._sketches.move_to_end(key)
-        if len(self._sketches) > _SKETCHES:
-            self._sketches.popitem(last=False)
+                filling.sketch.put([_id(record) for record in records], vectors)
+            filling.start = cast(int | None, following)
         return None if filling.start else filling.sketch
 
-    def _summaries(self, wanted: list[str]) -> dict[str, Entry]:
-        found = {point: self._recent[point] for point in wanted if point in self._recent}
-        for point in found:
-            self._recent.move_to_end(point)
-        if missing := [point for point in wanted if point not in found]:
-            for record in self._edge.retrieve([*missing], points.SMALL_FIELDS, False):
-                entry = found[str(record.id)] = points.entry_of(record.payload)
-                self._recent[str(record.id)] = entry
-                self._characters += _size(entry)
+    def _gists(self, wanted: list[int]) -> list[Gist]:
+        recent = self._recent
+        if missing := [point for point in wanted if point not in recent]:
+            for record in self._edge.retrieve([*missing], points.HIT_FIELDS, False):
+                gist = recent[_id(record)] = points.gist_of(record.payload)
+                self._characters += _size(gist)
+        found = [recent[point] for point in wanted]
         while self._characters > _CACHED_CHARACTERS:
-            self._characters -= _size(self._recent.popitem(last=False)[1])
+            self._characters -= _size(recent.popitem(last=False)[1])
         return found
 
-    def _let_go(self, changed: Sequence[str]) -> None:
+    def _let_go(self, changed: Sequence[int]) -> None:
         for point in changed:
-            if entry := self._recent.pop(point, None):
-                self._characters -= _size(entry)
+            if gist := self._recent.pop(point, None):
+                self._characters -= _size(gist)
             for filling in self._sketches.values():
                 filling.sketch.remove(point)
 
-    def _payloads(self, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+    def _payloads(self, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
         records = self._edge.retrieve([*ids], True, False)
-        return {str(record.id): record.payload or {} for record in records}
+        return {_id(record): record.payload or {} for record in records}
 
     def _entries(self, records: Sequence[edge.Record], whole: bool) -> list[Entry]:
         entries = []
         for record in records:
             payload = record.payload or {}
             if whole and "detail" not in payload:
-                [annex] = self._payloads([_annex_id(str(record.id))]).values()
+                [annex] = self._payloads([_annex_id(_id(record))]).values()
                 payload |= annex
             entries.append(points.entry_of(payload, record.vector))
         return entries
 
 
-def _size(entry: Entry) -> int:
-    return len(entry.summary) + 100 * len(entry.labels)
+def _id(point: edge.Record | edge.ScoredPoint) -> int:
+    return cast(int, point.id)
 
 
-def _annex_id(point: str) -> str:
-    return str(uuid5(UUID(point), "detail"))
+def _size(gist: Gist) -> int:
+    return len(gist[2]) + 300
 
 
-def _points(point: str, entry: Entry, had_annex: bool) -> list[edge.Point]:
+def _annex_id(point: int) -> int:
+    return point | 1 << 63
+
+
+def _points(point: int, entry: Entry, had_annex: bool) -> list[edge.Point]:
     payload = points.payload_of(entry)
     annex = {"detail": payload.pop("detail")} if len(entry.detail) > _INLINE_DETAIL else {}
     main = edge.Point(point, points.vector_of(entry), payload)

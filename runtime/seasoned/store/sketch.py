@@ -23,37 +23,32 @@ class Sketch:
         # Some embedders put all texts on one side of most planes through the origin.
         self._centre: Vector = sample.mean(axis=0)
         self._codes = np.zeros((_WORDS, 1024), np.uint64)
-        self._ids: list[str] = []
-        self._columns: dict[str, int] = {}
+        self._ids = np.zeros(1024, np.int64)
+        self._columns: dict[int, int] = {}
 
-    def __len__(self) -> int:
-        return len(self._ids)
+    def put(self, ids: Sequence[int], vectors: Vector) -> None:
+        columns = [self._columns.setdefault(id, len(self._columns)) for id in ids]
+        while len(self._columns) > len(self._ids):
+            self._codes, self._ids = np.tile(self._codes, 2), np.tile(self._ids, 2)
+        self._ids[columns], self._codes[:, columns] = ids, self._encode(vectors).T
 
-    def put(self, ids: Sequence[str], vectors: Vector) -> None:
-        for id in ids:
-            if self._columns.setdefault(id, len(self._ids)) == len(self._ids):
-                self._ids.append(id)
-        while len(self._ids) > self._codes.shape[1]:
-            self._codes = np.hstack([self._codes, np.zeros_like(self._codes)])
-        self._codes[:, [self._columns[id] for id in ids]] = self._encode(vectors).T
+    def remove(self, id: int) -> None:
+        column, last = self._columns.pop(id, None), len(self._columns)
+        if column is not None and column != last:
+            self._ids[column], self._codes[:, column] = self._ids[last], self._codes[:, last]
+            self._columns[int(self._ids[column])] = column
 
-    def remove(self, id: str) -> None:
-        if (column := self._columns.pop(id, None)) is None:
-            return
-        last = self._ids.pop()
-        if last != id:
-            self._ids[column], self._columns[last] = last, column
-            self._codes[:, column] = self._codes[:, len(self._ids)]
-
-    def shortlist(self, vector: Vector, size: int) -> list[str]:
-        if size >= len(self._ids):
-            return self._ids
-        apart = np.zeros(len(self._ids), np.uint16)
+    def shortlist(self, vector: Vector, size: int) -> list[int]:
+        """About this many, since those that tie with the last are in it too."""
+        apart = np.zeros(len(self._columns), np.uint16)
         for row, word in zip(self._codes, self._encode(vector[None])[0], strict=True):
             apart += np.bitwise_count(row[: len(apart)] ^ word)
-        bar = np.partition(apart, size - 1)[size - 1]
+        bar = np.partition(apart, size)[size] if size < len(apart) else 64 * _WORDS
         near = np.flatnonzero(apart <= bar)
-        return [self._ids[column] for column in near[np.argsort(apart[near])[:size]].tolist()]
+        if len(near) > 2 * size:  # Many copies of one vector.
+            near = near[np.argsort(apart[near])[:size]]
+        ids: list[int] = self._ids[near].tolist()
+        return ids
 
     def _encode(self, vectors: Vector) -> NDArray[np.uint64]:
         sides = (vectors - self._centre) @ _planes(vectors.shape[1]) > 0
