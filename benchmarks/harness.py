@@ -30,7 +30,6 @@ ROLES = {
     "consolidator": "Consolidator",
     "store": "StoreOwner",
     "api": "ServeReplica:seasoned:Api",
-    "serve proxy": "ProxyActor",
 }
 
 

@@ -38,6 +38,7 @@ from seasoned_actors.store_owner import OwnedStore
 from seasoned_actors.surroundings import Surroundings
 from seasoned_deploy.home import store_folder
 from seasoned_deploy.service.api import make_api
+from seasoned_deploy.service.listening import listen
 from seasoned_deploy.service.models import as_model, as_relay, bind_models, name_models
 
 NAME = "seasoned"
@@ -57,7 +58,8 @@ def build(arguments: Mapping[str, object]) -> Application:
     return bind(load_settings(defaults=arguments))
 
 
-def bind(settings: Settings) -> Application:
+def bind(settings: Settings, listening: bool = False) -> Application:
+    """If `listening`, the API's replicas take requests at the service's address themselves."""
     admin_key = os.environ.get(KEY_VARIABLE, "").strip()
     settings = name_models(check_service(settings, admin_key))
     here = Surroundings.here(settings)
@@ -78,7 +80,7 @@ def bind(settings: Settings) -> Application:
         graceful_shutdown_timeout_s=5,
         graceful_shutdown_wait_loop_s=0.1,
         **shared,
-    ).bind(settings, here, admin_key, supervisor, models)
+    ).bind(settings, here, admin_key, supervisor, models, listening)
     return api
 
 
@@ -175,13 +177,14 @@ def _reaching_supervisor() -> Iterator[None]:
 
 @serve.ingress()
 class Api:
-    def __init__(
+    async def __init__(  # type: ignore[misc]
         self,
         settings: Settings,
         here: Surroundings,
         admin_key: str,
         supervisor: Any,
         handles: Mapping[Role, Any],
+        listening: bool,
     ) -> None:
         here.enter()
         log_as_json(settings)
@@ -197,11 +200,12 @@ class Api:
         self._api = make_api(
             Proxy(self._reception, as_relay(models["executor"], settings)), admin_key
         )
+        self._warming = asyncio.create_task(_load(self._reception.embedder.embed(["probe"])))
+        self._listening = listen(self._api, settings.service) if listening else None
 
     async def check_health(self) -> None:
-        """Serve calls this before the first request, which should not wait for the embedder."""
-        if not hasattr(self, "_warming"):
-            self._warming = asyncio.create_task(_load(self._reception.embedder.embed(["probe"])))
+        if self._listening and self._listening.done():
+            raise OutageError("The API has stopped listening.")
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import Callable
 
 from seasoned.errors import InputError, OutageError
 from seasoned.ledger.connect import open_ledger
-from seasoned.settings import Settings
+from seasoned.settings import Service, Settings
 from seasoned_deploy.cluster import open_cluster
 from seasoned_deploy.home import claim_home
 
@@ -17,7 +16,7 @@ WATCH_SECONDS = 2.0
 async def serve_until_cancelled(settings: Settings, say: Callable[[str], None]) -> None:
     with claim_home(settings.home):
         if not settings.ray_address:
-            _check_port(settings.service.host, settings.service.port)
+            _check_port(settings.service)
         ledger = open_ledger(settings)
         try:
             await ledger.head(settings.namespace)  # A wrong URL or format is refused before Ray.
@@ -38,9 +37,12 @@ async def _serve(settings: Settings, say: Callable[[str], None]) -> None:
     logging.getLogger("ray.serve").disabled = True
 
     def start() -> ServedSupervision:
-        application = bind(settings)
+        application = bind(settings, listening=not settings.ray_address)
         try:
-            serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
+            if settings.ray_address:
+                serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
+            else:
+                serve.start(proxy_location="Disabled", logging_config=LOGGING)
             serve.run(application, name=NAME)
         except (RuntimeError, RayServeException) as error:
             raise OutageError(
@@ -69,10 +71,13 @@ async def _serve(settings: Settings, say: Callable[[str], None]) -> None:
             await asyncio.to_thread(serve.delete, NAME)
 
 
-def _check_port(host: str, port: int) -> None:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+def _check_port(service: Service) -> None:
+    from seasoned_deploy.service.listening import open_port
+
     try:
-        socket.create_server((host, port), family=family).close()
+        open_port(service).close()
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
-        raise InputError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+        raise InputError(
+            f"Cannot listen on {service.host}, port {service.port}: {cause}."
+        ) from None
