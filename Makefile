@@ -86,3 +86,12 @@ build/kubernetes-tools/installed:
 
 check-cluster: $(VENV)/installed-dev build/kubernetes-tools/installed
 	$(BIN)/pytest checks/cluster --disable-warnings --capture=no $(ARGS)
+
+.PHONY: chaos benchmarks
+
+chaos: $(VENV)/installed-dev
+	SEASONED_TEST_FULL=1 $(BIN)/pytest checks/chaos --capture=no $(ARGS)
+
+benchmarks: $(VENV)/installed-dev
+	set -e; for name in throughput geoquery_speed recall cycles pauses proxy scale; do \
+		$(BIN)/python -m benchmarks.$$name; done

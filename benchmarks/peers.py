@@ -28,11 +28,11 @@ def measure(peer, work, **job):
     done = subprocess.run(
         [python, "-m", "benchmarks.peers", peer],
         input=json.dumps(job).encode(),
-        stdout=subprocess.PIPE,
+        capture_output=True,
         cwd=Path(__file__).parents[1],
         env=os.environ | quiet | {"OPENAI_API_KEY": "none"},
-        check=True,
     )
+    assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout.splitlines()[-1])
 
 

@@ -15,8 +15,20 @@ class YesOrNo(Environment):
 
 
 class Unfenced(YesOrNo):
-    """In every worker that runs it, SQLite's ledger takes any lease for the current one."""
+    """In every worker that runs it, SQLite's ledger takes a commit under any lease."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        SqliteLane._holds = lambda *_: True
+        SqliteLane.commit, SqliteLane.renew = _commit_anyway, _renew_anyway
+
+
+_commit, _renew = SqliteLane.commit, SqliteLane.renew
+
+
+def _commit_anyway(lane, commit):
+    lane._holds = lambda _: True
+    return _commit(lane, commit)
+
+
+def _renew_anyway(lane, claim, seconds):
+    return _renew(lane, claim, seconds) or True

@@ -3,6 +3,7 @@
 Two clusters have to share a store, and this is one that can be killed and keeps its data.
 """
 
+import logging
 import sys
 from pathlib import Path
 
@@ -86,6 +87,7 @@ async def answer(store, method, name, action, body):
 
 def serve(port, folder):
     store = EdgeStore(folder)
+    logging.getLogger("aiohttp.server").disabled = True  # Clients get killed.
 
     async def handle(request):
         body = await request.json() if request.can_read_body else {}

@@ -69,6 +69,7 @@ def test_nothing_is_lost_or_counted_twice(tmp_path, ledger):
 
 
 def test_the_checker_fails_without_fencing(tmp_path):
-    found = run(tmp_path, "sqlite", ["pause_worker"] * 2, 800, env="Unfenced")
+    found = run(tmp_path, "sqlite", ["pause_worker"], 500, env="Unfenced")
     print(found)
-    assert "scored" in found
+    counted, stored = found["scored"]
+    assert counted > stored

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 from seasoned.errors import DeposedError, QueueFullError
-from seasoned.ledger.base import LedgerLimits
+from seasoned.ledger.base import Filing, LedgerLimits
 from seasoned.ledger.connect import open_ledger
 from tests.ledger.samples import EXPIRED, LONG, counts, done, ids_of, tasks
 
@@ -28,6 +28,7 @@ OPEN = ("queued", "running")
 
 some_ids = st.lists(st.sampled_from(IDS), min_size=1, max_size=3, unique=True)
 spans = st.sampled_from([EXPIRED, LONG])
+slip_keys = st.sampled_from(["a1", "a2", "b"])
 recent = st.integers(1, 4)
 has_claimed = precondition(lambda self: self.claims)
 
@@ -49,7 +50,7 @@ class LedgerMachine(RuleBasedStateMachine):
         self.rows = {}
         self.ended, self.aged = [], Counter()
         self.journal, self.trimmed = [], 0
-        self.claims, self.fences = [], []
+        self.claims, self.fences, self.slips = [], [], {}
         self.leader, self.may_be_replaced = None, True
 
     def call(self, method, *arguments):
@@ -185,6 +186,25 @@ class LedgerMachine(RuleBasedStateMachine):
         else:
             self.call("trim", self.fences[-1], through)
             self.trimmed = max(self.trimmed, min(through, len(self.journal)))
+
+    @rule(
+        key=slip_keys,
+        expected=st.sampled_from([None, "x"]),
+        body=st.sampled_from("xy"),
+        seconds=spans,
+    )
+    def file(self, key, expected, body, seconds):
+        [head] = self.call("file", [Filing(slips={key: (body, seconds)}, expected={key: expected})])
+        assert head == (len(self.journal) if self.slips.get(key) == expected else None)
+        if head is not None:
+            self.slips[key] = body
+            if seconds == EXPIRED:
+                del self.slips[key]
+
+    @rule(prefix=st.sampled_from(["a", "b"]))
+    def take_slip(self, prefix):
+        first = min((key for key in self.slips if key.startswith(prefix)), default=None)
+        assert self.call("take_slip", prefix) == self.slips.pop(first, None)
 
     @invariant()
     def reads_agree(self):

@@ -9,7 +9,7 @@ import pytest
 
 from seasoned.errors import InputError, OutageError
 from seasoned.store import edge
-from seasoned.store.base import Query, Stamp
+from seasoned.store.base import Entry, Query, Stamp
 from seasoned.store.edge import EdgeStore
 from tests.support.entries import STAMP, direction, entry, everything
 
@@ -114,4 +114,41 @@ async def test_a_damaged_catalog_is_refused_and_nothing_is_wiped(tmp_path):
     assert await store.count("s", ()) == 1
     with pytest.raises(InputError, match="4 dimensions, not 2"):
         await store.insert("s", [entry("y", vector=direction(0)[:2])])
+    await store.close()
+
+
+async def test_a_large_search_finds_the_nearest_and_follows_every_change(tmp_path, monkeypatch):
+    monkeypatch.setattr("seasoned.store.shard._SKETCHED_AT_ONCE", 1000)
+    random = np.random.default_rng(0)
+    # Clustered, and all on one side of the origin, as some embedders' are.
+    vectors = (
+        3 + random.normal(size=(60, 96))[np.arange(3000) % 60] + random.normal(size=(3000, 96))
+    )
+    vectors = np.float32(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    store = EdgeStore(tmp_path)
+    await store.create("a", Stamp(embedder="test", dimensions=96))
+
+    def numbered(number, *labels, position=0):
+        return Entry(str(number), labels, 1, position, f"as of {position}", "", vectors[number])
+
+    async def nearest(number, limit=1):
+        [hits] = await store.search("a", [Query(vectors[number], ("active",), limit)])
+        return hits
+
+    await store.insert("a", [numbered(n, "active") for n in range(2500)])
+    await nearest(0)  # The rest arrive while the sketch is being filled.
+    await store.insert("a", [numbered(n, "active") for n in range(2500, 3000)])
+    found = 0
+    for number in range(0, 3000, 30):
+        exact = np.argsort(-(vectors @ vectors[number]))[:10]
+        found += len({int(hit.id) for hit in await nearest(number, 10)} & set(exact))
+    assert found >= 980
+    [sketch] = store._load(store._catalog.spaces["a"])._sketches.values()
+    assert sketch.start is None
+
+    await store.apply("a", [numbered(0, "retired", position=1), numbered(30, "active", position=1)])
+    await store.delete("a", ["60"])
+    assert (await nearest(0))[0].id != "0" and (await nearest(60))[0].id != "60"
+    assert (await nearest(30))[0][:3] == ("30", 1, "as of 1")
+    assert (await nearest(2999))[0].id == "2999"
     await store.close()

@@ -4,6 +4,7 @@ No method awaits, so each runs whole before the next starts. Every write is one 
 shard's write-ahead log, which outlives the process.
 """
 
+import shutil
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from seasoned.store.shard import Shard
 
 # Each holds a thread and some thirty memory maps.
 _OPEN_SHARDS = 64
+# Free bytes. Writing stops early enough that the store can still be opened and read.
+_TO_WRITE, _TO_OPEN = 128 * 2**20, 64 * 2**20
 
 
 class EdgeStore:
@@ -30,6 +33,7 @@ class EdgeStore:
     async def create(self, space: str, stamp: Stamp) -> Stamp:
         with self._guard():
             if space not in self._catalog.spaces:
+                self._require_room()
                 listing = self._catalog.new_listing(stamp)
                 Shard.build(self._catalog.path(listing), stamp.dimensions)
                 self._catalog.save({**self._catalog.spaces, space: listing})
@@ -117,7 +121,16 @@ class EdgeStore:
                 raise points.no_such_space(space)
             for entry in entries:
                 self._check_size(space, entry.vector)
+            self._require_room()
             shard.write(entries, overwrite)
+
+    def _require_room(self, spare: int = _TO_WRITE) -> None:
+        """Edge writes through memory maps, which on a full disk kill the process."""
+        if shutil.disk_usage(self._folder).free < spare:
+            raise OutageError(
+                f"The disk that holds {self._folder} is full: free some space. Nothing stored is "
+                f"lost, and the store works again once {_TO_WRITE // 2**20} MB are free."
+            )
 
     def _check_size(self, space: str, vector: Vector | None) -> None:
         stamp = self._catalog.spaces[space].stamp
@@ -146,6 +159,7 @@ class EdgeStore:
 
     def _load(self, listing: Listing) -> Shard:
         if listing not in self._open:
+            self._require_room(_TO_OPEN)
             if len(self._open) >= _OPEN_SHARDS:
                 self._unload(next(iter(self._open)))
             self._open[listing] = Shard(self._catalog.path(listing))

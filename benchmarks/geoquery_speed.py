@@ -1,0 +1,61 @@
+"""`seasoned run` on GeoQuery with the default model, against one-at-a-time `generate`.
+
+The loop answers the very prompts that the run sent, memory included, greedily and with the same
+threads and number format. Neither loading nor start-up is timed.
+
+python -m benchmarks.geoquery_speed [TASKS] [MEMORY]
+"""
+
+import asyncio
+import sys
+
+from benchmarks import harness
+from benchmarks.local_model import time_loop
+from seasoned.environments.sql import Sql
+from seasoned.loops.presentation import compose
+from seasoned.models.base import Request
+from seasoned.models.local.model import LocalModel
+from seasoned.protocols import Recall
+from seasoned.settings import CPU_MODEL, Settings
+from seasoned.taskfile import load_workload
+from seasoned_deploy.storage import open_storage
+
+
+async def compare(settings, file):
+    tasks = {task.id: task for task in load_workload(file, settings).tasks}
+    async with open_storage(settings) as (_, experience):
+        episodes = await experience.newest("episode", len(tasks))
+        items = await experience.items([id for episode in episodes for id in episode.shown])
+    environments, requests = [], []
+    for episode in episodes:
+        environments.append(Sql(tasks[episode.task_id], settings, "", None))
+        prompt = await environments[-1].prompt()
+        shown = sorted(episode.reads[0].shown, key=lambda each: -each.similarity)
+        recall = Recall(items=tuple(items[each.id] for each in shown))
+        messages = compose(prompt, episode.messages[:1], recall, False, 10**6)
+        requests.append(Request(messages=messages, max_tokens=prompt.max_tokens))
+    model = LocalModel(CPU_MODEL)  # It sets OpenMP up as in a real run.
+    await model.context_window()
+    await model.close()
+    seconds, replies = time_loop(model.name, model.device, requests)
+    scores = [await each.score(reply) for each, reply in zip(environments, replies, strict=True)]
+    ours = max(e.created + e.seconds for e in episodes) - min(e.created for e in episodes)
+    harness.report(
+        settings.memory,
+        seasoned_per_second=len(tasks) / ours,
+        loop_per_second=len(tasks) / seconds,
+        ratio=seconds / ours,
+        seasoned_right=sum(episode.succeeded for episode in episodes),
+        loop_right=sum(score.reward == 1 for score in scores),
+    )
+
+
+if __name__ == "__main__":
+    count, memory = [*sys.argv[1:], *("96", "srdp")[len(sys.argv) - 1 :]]
+    file, db = harness.data("geoquery/stream.jsonl"), harness.data("geoquery/geo.sqlite")
+    settings = Settings(
+        home=harness.fresh("geoquery"), env="sql", db=db, limit=count, memory=memory
+    )
+    flags = "--env", "sql", "--db", db, "--limit", count, "--memory", memory, "--set", "holdout=0"
+    harness.finish(harness.start("run", file, "--home", settings.home, *flags))
+    asyncio.run(compare(settings, file))

@@ -1,0 +1,62 @@
+"""Stores a small home and its export under this release's format, for every later one to open.
+
+python -m tests.formats.make    once for each FORMAT_VERSION, and never again for a released one
+"""
+
+import asyncio
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+from seasoned.exchange.export import export_lines
+from seasoned.ledger.base import Filing
+from seasoned.provenance.lineage import Lineage
+from seasoned.records import FORMAT_VERSION, Ordered
+from tests.support.bench import Bench
+from tests.support.world import World, asked, make_tasks, scribe
+
+FOLDER = Path(__file__).parent
+
+
+def open_home(home):
+    summarizer = scribe(lambda prompt: f"Follow rule{asked(prompt)[0]}.")
+    return Bench(home, lambda request: "a1", summarizer, memory="gated", holdout=0.3)
+
+
+def tasks(start, count):
+    return make_tasks(0, start, count, lambda topic, _: f"a{topic % 2}")
+
+
+async def exported(bench):
+    lineage = Lineage(bench.store, "default")
+    return "".join([lines async for lines in export_lines(bench.ledger, lineage)])
+
+
+async def make(home, target):
+    bench = open_home(home)
+    world = World(bench, await bench.ledger.lead("default", "maker", 60))
+    await world.term.begin()
+    for start in (0, 6, 12):
+        await world.stream(tasks(start, 6))
+    await world.order("rollback", (await bench.stored("lesson"))[-1].id)
+    await world.order("forget", (await bench.stored("case"))[0].id)
+    (target / "export.jsonl").write_text(await exported(bench))
+    results = [each.model_dump(mode="json") for each in await bench.results(tasks(0, 18))]
+    (target / "results.json").write_text(json.dumps(results) + "\n")
+    # Work under way: an order in the journal, a slip and queued tasks.
+    order = Ordered(action="rollback", id=(await bench.stored("case"))[-1].id)
+    await bench.ledger.file("default", [Filing(order, {"kept": ("a slip", 10**10)})])
+    await bench.ledger.submit("default", tasks(18, 2))
+    await bench.ledger.resign("default", world.fence)
+    await bench.close()
+
+
+if __name__ == "__main__":
+    (target := FOLDER / str(FORMAT_VERSION)).mkdir()
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(make(Path(folder, "home"), target))
+        # The store's files are sparse, which Python's tarfile can read but not write.
+        owner = "--owner=0", "--group=0", "--numeric-owner"
+        command = ["tar", "--sparse", "--xz", *owner, "-cf", target / "home.tar.xz", "home"]
+        subprocess.run(command, cwd=folder, check=True)

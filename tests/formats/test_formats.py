@@ -1,0 +1,62 @@
+"""What every release stored opens whole. The fixtures of a released format never change."""
+
+import json
+import tarfile
+
+import pytest
+
+from seasoned.exchange.intake import Intake
+from seasoned.exchange.reading import read_batches
+from seasoned.provenance.offline import apply_through
+from seasoned.records import FORMAT_VERSION
+from seasoned.taskfile.source import Source
+from tests.formats.make import FOLDER, exported, open_home, tasks
+
+pytestmark = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
+def holds(now, then):
+    """Whether all that was stored is there. A later release may add fields."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def records(export):
+    return [json.loads(line) for line in export.splitlines()[1:]]
+
+
+def documents(export):
+    stored = json.loads(export.splitlines()[0])["documents"]
+    return {name: json.loads(body) for name, body in stored.items()}
+
+
+async def test_a_home_opens_whole_and_work_goes_on(version, tmp_path):
+    folder = FOLDER / str(version)
+    with tarfile.open(folder / "home.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    bench, then = open_home(tmp_path / "home"), (folder / "export.jsonl").read_text()
+    now = await exported(bench)
+    assert holds(records(now), records(then)) and holds(documents(now), documents(then))
+    results = [each.model_dump(mode="json") for each in await bench.results(tasks(0, 18))]
+    assert holds(results, json.loads((folder / "results.json").read_text()))
+    assert (await bench.ledger.slips("default", ["kept"]))["kept"].body == "a slip"
+    case = (await bench.stored("case"))[-1]
+    assert (await bench.experience.near(case.input, cases=1)).cases[0].id == case.id
+
+    assert len(await bench.ledger.unfinished("default")) == 2
+    await bench.run(tasks(0, 20))
+    assert await bench.experience.count("episode") == 20
+    assert (await bench.experience.items([case.id]))[case.id].state == "quarantined"
+    await bench.close()
+
+
+async def test_an_export_imports_whole(version, make_bench):
+    bench, path = make_bench(), FOLDER / str(version) / "export.jsonl"
+    await bench.experience.open()
+    intake = Intake(bench.settings, bench.ledger, bench.store, admin=True)
+    for batch in read_batches(Source(path), bench.settings, pytest.fail):
+        await apply_through(bench.parts(), (await intake.add(batch))[1])
+    assert holds(records(await exported(bench)), records(path.read_text()))
