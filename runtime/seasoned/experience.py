@@ -4,7 +4,8 @@ from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Generic, Literal, Self, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from seasoned.entries import (
     DORMANT,
@@ -25,10 +26,11 @@ Scope = Literal["task", "step"]
 RecordT = TypeVar("RecordT", covariant=True)
 
 _CACHED_VECTORS = 2048
+_CACHED_RECORDS, _LONGEST_CACHED = 2048, 5000
 _PAGE = 128
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Near(Generic[RecordT]):
     """A search result."""
 
@@ -283,9 +285,18 @@ def _current(kind: Kind) -> tuple[str, ...]:
 
 
 def _parse(hits: Iterable[Hit], shape: type[RecordT]) -> list[Near[RecordT]]:
-    parse = shape.model_validate_json  # type: ignore[attr-defined]
     distinct = {hit.id: hit for hit in hits}.values()
     return [
-        Near(hit.id, parse(hit.summary), hit.similarity, hit.born)
+        Near(hit.id, _record(shape, hit.summary), hit.similarity, hit.born)
         for hit in sorted(distinct, key=lambda hit: (-hit.similarity, -hit.born))
     ]
+
+
+def _record(shape: Any, summary: str) -> Any:
+    """Every read finds much the same recent records."""
+    return (_parsed if len(summary) < _LONGEST_CACHED else _parsed.__wrapped__)(shape, summary)
+
+
+@lru_cache(maxsize=_CACHED_RECORDS)
+def _parsed(shape: Any, summary: str) -> Any:
+    return shape.model_validate_json(summary)

@@ -29,7 +29,7 @@ memory("search", "second 7", "--limit=1000")
 """
 
 
-@pytest.mark.parametrize("left", [0, 5_000_000, 70_000_000])
+@pytest.mark.parametrize("left", [0, 5_000_000, 120_000_000])
 def test_a_full_disk_gives_one_sentence_and_loses_nothing(server, tmp_path, left):
     for name in ("first", "second"):
         rows = [{"input": f"{name} {number}", "expected": "yes"} for number in range(200)]

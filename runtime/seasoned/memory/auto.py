@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from random import Random
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -93,8 +93,10 @@ class Auto(Memory):
         shares, costs = self._shares(lookup.state), self._costs
         reach = Tuning.model_validate(_part(lookup.state, "cases")).reach
 
+        lasts = horizon(shares.tasks)
+
         def weight(near: Near[Outcome]) -> float:
-            age = (lookup.position - near.born) / horizon(shares.tasks)
+            age = (lookup.position - near.born) / lasts
             return math.exp((near.similarity - 1) / reach - age)
 
         nearby = [
@@ -192,6 +194,7 @@ def _rewards(first: Episode) -> dict[Mode, float]:
     return rewards
 
 
+@lru_cache(maxsize=64)
 def _mode_of(logged: str) -> Mode | None:
     """None for a read by another method."""
     name = "none" if logged == HELD_OUT else logged.partition(",")[0]

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -93,8 +92,7 @@ class Shares(Record):
         return shares
 
 
-@dataclass(frozen=True)
-class Nearby:
+class Nearby(NamedTuple):
     mode: Mode
     weight: float
     reward: float
@@ -102,10 +100,11 @@ class Nearby:
 
 def clearly_better(usual: Mode, outcomes: Iterable[Nearby], costs: Costs) -> Mode | None:
     """The mode, if any, that neighbouring tasks show to beat the stream's choice."""
-    sums = {mode: np.zeros(3) for mode in costs}
-    for each in outcomes:
-        if each.mode in sums:
-            sums[each.mode] += (each.weight, each.weight**2, each.weight * each.reward)
+    sums = dict.fromkeys(costs, (0.0, 0.0, 0.0))
+    for mode, weight, reward in outcomes:
+        if mode in sums:
+            weights, squares, rewards = sums[mode]
+            sums[mode] = weights + weight, squares + weight**2, rewards + weight * reward
     seen = {
         mode: (reward / weight, weight**2 / squares)
         for mode, (weight, squares, reward) in sums.items()

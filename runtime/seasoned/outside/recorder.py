@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Literal
 
 from seasoned.errors import ConflictError, NotFoundError
@@ -20,7 +21,7 @@ from seasoned.outside import wire
 from seasoned.outside.briefing import RECALLS, Briefing, new_id
 from seasoned.outside.episodes import build, episode_id, scored
 from seasoned.outside.reception import Workspace
-from seasoned.records import Committed, Earlier, Episode, Read, Result, digest
+from seasoned.records import Committed, Earlier, Episode, Read, Result
 from seasoned.text import clip
 
 _POINTERS = "episode/"
@@ -48,7 +49,7 @@ class Recorder:
         messages = [message.stored() for message in given.messages]
         name = given.id or new_id("e")
         if given.recall_id and not given.id:  # So that a lost reply may be asked for again.
-            name = "e" + digest(given.model_dump_json())[:15]
+            name = "e" + sha256(given.model_dump_json().encode()).hexdigest()[:15]
         episode = build(
             name,
             "recorded",
