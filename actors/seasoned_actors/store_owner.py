@@ -1,5 +1,7 @@
 """The one process that has the embedded store open, and the Store that reaches it."""
 
+import asyncio
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +19,7 @@ from seasoned_actors.surroundings import collect_seldom
 Call = tuple[str, tuple[object, ...]]
 
 _CALLS_AT_ONCE = 32
+_TURN_SECONDS = 0.05
 
 
 class StoreOwner:
@@ -29,7 +32,7 @@ class StoreOwner:
         """Each call's answer, or its error."""
         # An error in a constructor would reach callers as a dead actor, without its sentence.
         self._store = self._store or EdgeStore(self._folder)
-        answers: list[object] = []
+        answers, turn_began = list[object](), time.monotonic()
         for method, arguments in calls:
             try:
                 answer = await getattr(self._store, method)(*arguments)
@@ -38,6 +41,9 @@ class StoreOwner:
             if method == "search" and isinstance(answer, list):  # Plain tuples pickle far quicker.
                 answer = [list(map(tuple, hits)) for hits in answer]
             answers.append(answer)
+            if time.monotonic() - turn_began > _TURN_SECONDS:  # Another process's read may wait.
+                await asyncio.sleep(0.001)
+                turn_began = time.monotonic()
         return answers
 
 
