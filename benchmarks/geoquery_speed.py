@@ -8,17 +8,48 @@ python -m benchmarks.geoquery_speed [TASKS] [MEMORY]
 
 import asyncio
 import sys
+import time
 
 from benchmarks import harness
-from benchmarks.local_model import time_loop
 from seasoned.environments.sql import Sql
 from seasoned.loops.presentation import compose
 from seasoned.models.base import Request
-from seasoned.models.local.model import LocalModel
+from seasoned.models.local.model import LocalModel, usable_cores
 from seasoned.protocols import Recall
+from seasoned.records import Message
 from seasoned.settings import CPU_MODEL, Settings
 from seasoned.taskfile import load_workload
 from seasoned_deploy.storage import open_storage
+
+WARM_UP = Request(messages=(Message(role="user", content="Hello."),), max_tokens=4)
+
+
+def time_loop(name, device, requests):
+    # Imported only after LocalModel has set up OpenMP, as in a real run.
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from seasoned.models.local.loading import best_dtype
+
+    torch.set_num_threads(usable_cores())
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=best_dtype(device)).to(device)
+
+    def answer(request):
+        prompt = tokenizer.apply_chat_template(
+            [message.model_dump(include={"role", "content"}) for message in request.messages],
+            add_generation_prompt=True,
+            enable_thinking=False,
+            return_tensors="pt",
+        ).to(device)
+        output = model.generate(**prompt, max_new_tokens=request.max_tokens, do_sample=False)
+        reply = output[0, prompt["input_ids"].shape[1] :]
+        return tokenizer.decode(reply, skip_special_tokens=True)
+
+    answer(WARM_UP)
+    start = time.perf_counter()
+    answers = [answer(request) for request in requests]
+    return time.perf_counter() - start, answers
 
 
 async def compare(settings, file):
