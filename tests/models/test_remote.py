@@ -343,3 +343,20 @@ async def test_a_server_that_hangs_is_an_outage(server, connect, waits):
         await connect(model="m", timeout=0.1, retries=1).complete(ask())
     released.set()
     assert len(waits) == 1
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+async def test_a_web_proxy_never_sees_the_key_of_an_encrypted_call(connect, monkeypatch, scheme):
+    heard = []
+
+    async def refuse(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv("https_proxy", f"{scheme}127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
+        with pytest.raises((HaltError, OutageError)):
+            await connect(base_url="https://127.0.0.1:9/v1", retries=0).complete(ask())
+    assert heard[0].startswith(b"CONNECT") and b"sk-made-up" not in heard[0]

@@ -159,9 +159,11 @@ class Api(Caller):
         """One try, whatever its status. Leaving early drops the connection."""
         url = self._url._replace(path=self._url.path.rstrip("/") + path).geturl()
         self._session = self._session or self._connect()
+        # A session's own headers would also go to a proxy, outside the encrypted tunnel.
+        key = {} if self._url.username else {"Authorization": f"Bearer {self._key or 'none'}"}
         try:
             async with self._session.request(
-                "GET" if body is None else "POST", url, json=body
+                "GET" if body is None else "POST", url, json=body, headers=key
             ) as sent:
                 yield sent
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -182,14 +184,14 @@ class Api(Caller):
     def _connect(self) -> aiohttp.ClientSession:
         url = self._url
         proxies = {} if proxy_bypass(url.netloc.rpartition("@")[2]) else getproxies()
+        proxy = proxies.get(url.scheme) or proxies.get("all")
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
-            headers={} if url.username else {"Authorization": f"Bearer {self._key or 'none'}"},
             timeout=aiohttp.ClientTimeout(
                 sock_connect=CONNECT_TIMEOUT, sock_read=self._timeout + 1
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=proxies.get(url.scheme) or proxies.get("all"),
+            proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
         )
 
     async def _send(self, path: str, body: Mapping[str, Any] | None) -> bytes:
