@@ -5,13 +5,18 @@ import pytest
 from seasoned import Lesson, Memory, Recall, Revision
 from seasoned.errors import HaltError, OutageError
 from seasoned.lanes import Lane
+from seasoned.ledger.base import Filing
 from seasoned.loops.admission import admit
+from seasoned.loops.admitter import Admitter
 from seasoned.loops.consolidator import Consolidator
 from seasoned.loops.leadership import Leadership
 from seasoned.loops.slots import Slots
 from seasoned.loops.worker import Worker
+from seasoned.outside.episodes import build, scored
+from seasoned.records import Committed
 from tests.support.bench import tasks_of
 from tests.support.waiting import running, until
+from tests.support.world import make_tasks
 
 
 def wrong(request):
@@ -113,6 +118,20 @@ async def test_eviction_keeps_the_limit_and_takes_redundant_cases_first(make_ben
     for case in (await bench.experience.items(gone)).values():
         assert (case.input, case.answer, len(case.parents)) == ("", "", 1)
     assert len(gone) == 16
+
+
+async def test_eviction_keeps_up_with_a_journal_that_is_never_empty(make_bench):
+    bench = make_bench(max_cases=200)
+    admitter = Admitter(bench.parts(), await bench.ledger.lead("default", "me", 600))
+    await admitter.experience.open()
+    await admitter.begin()
+    for start in range(0, 8 * 128, 128):
+        made = make_tasks(0, start, 128, lambda *_: "yes")
+        runs = [build(t.id, "recorded", t.input, [], {}, bench.settings, model="m") for t in made]
+        events = [Committed(episodes=(scored(run, 0, "yes", bench.settings),)) for run in runs]
+        await bench.ledger.file("default", [Filing(event) for event in events])
+        await admitter.step()
+    assert await bench.experience.count("case") <= 200 + 2 * 128
 
 
 async def test_of_two_twins_eviction_takes_the_one_that_misleads(make_bench):

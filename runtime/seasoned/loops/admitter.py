@@ -94,11 +94,10 @@ class Admitter:
             await drop_oldest(self.experience, label, self._settings.max_episodes)
 
     async def _publish(self, after: Admission, events: Events, tidying: bool) -> None:
-        evictions, hand = [], after.eviction_hand
+        evictions, hand = list[Revised](), after.eviction_hand
         excess = after.totals.active("case") - self._settings.max_cases
         if tidying and excess > 0 and after.cursor >= self._evicting_through:
-            evicted, hand = await choose_evictions(self.experience, excess, hand)
-            evictions = [Revised(items=tuple(evicted))]
+            evictions, hand = await choose_evictions(self.experience, excess, hand)
         figures = await Figures.read(self._ledger, self._lane)
         for position, event in events:
             figures.follow(position, event)

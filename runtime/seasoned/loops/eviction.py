@@ -7,12 +7,13 @@ cases that it passes, those go that leave the smallest hole in coverage and help
 from statistics import fmean
 
 from seasoned.experience import Experience
-from seasoned.records import Case, Outcome
+from seasoned.records import Case, Outcome, Revised
 from seasoned.store.base import Entry, Query
 
 _ACTIVE = ("case", "active")
 _CANDIDATES_PER_VICTIM = 4
 _FEWEST_CANDIDATES, _MOST_CANDIDATES = 64, 256
+_MOST_NEIGHBOURS = 32
 _USES_WEIGHED = 16
 _PRIOR_USES = 4
 _DELETED_AT_ONCE = 1024
@@ -20,8 +21,21 @@ _DELETED_AT_ONCE = 1024
 
 async def choose_evictions(
     experience: Experience, excess: int, hand: str | None
+) -> tuple[list[Revised], str | None]:
+    """Events that evict up to `excess` cases, and where the hand now stands."""
+    events, gone = list[Revised](), set[str]()
+    while len(gone) < excess:
+        evicted, hand = await _sweep(experience, excess - len(gone), hand, gone)
+        if not evicted:
+            break
+        events.append(Revised(items=tuple(evicted)))
+        gone.update(case.id for case in evicted)
+    return events, hand
+
+
+async def _sweep(
+    experience: Experience, excess: int, hand: str | None, gone: set[str]
 ) -> tuple[list[Case], str | None]:
-    """Up to `excess` cases in their evicted form, and where the hand now stands."""
     store, space = experience.store, experience.namespace
     wanted = min(max(excess * _CANDIDATES_PER_VICTIM, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     page = await store.scan(space, _ACTIVE, wanted, hand, whole=True)
@@ -29,10 +43,13 @@ async def choose_evictions(
     if hand is not None and len(candidates) < wanted:
         page = await store.scan(space, _ACTIVE, wanted - len(candidates), None, whole=True)
         candidates |= {entry.id: entry for entry in page.entries}
+    candidates = {id: entry for id, entry in candidates.items() if id not in gone}
 
-    found = await store.search(space, [q for each in candidates.values() for q in _queries(each)])
+    reach = min(2 + len(gone), _MOST_NEIGHBOURS)
+    queries = [query for each in candidates.values() for query in _queries(each, reach)]
+    found = await store.search(space, queries)
     neighbours = {
-        id: next((hit for hit in hits if hit.id != id), None)
+        id: next((hit for hit in hits if hit.id != id and hit.id not in gone), None)
         for id, hits in zip(candidates, found[0::2], strict=True)
     }
     rewards = {
@@ -48,10 +65,10 @@ async def choose_evictions(
 
     victims: list[str] = []
     quota = min(excess, max(len(candidates) // _CANDIDATES_PER_VICTIM, 1))
-    for id in sorted(candidates, key=worth):
+    for id in sorted(candidates, key=worth)[:quota]:
         neighbour = neighbours[id]
         # Each of two twins looks redundant only while the other stays.
-        if len(victims) < quota and not (neighbour and neighbour.id in victims):
+        if not (neighbour and neighbour.id in victims):
             victims.append(id)
     return [_evicted(candidates[id]) for id in victims], page.next
 
@@ -63,11 +80,11 @@ async def drop_oldest(experience: Experience, label: str, limit: int) -> None:
         await store.delete(space, [entry.id for entry in oldest])
 
 
-def _queries(case: Entry) -> tuple[Query, Query]:
+def _queries(case: Entry, neighbours: int) -> tuple[Query, Query]:
     assert case.vector is not None
     peers = tuple(label for label in case.labels if label.startswith(("env:", "scope:")))
     return (
-        Query(case.vector, _ACTIVE + peers, 2),
+        Query(case.vector, _ACTIVE + peers, neighbours),
         Query(case.vector, (f"shown:{case.id}",), _USES_WEIGHED),
     )
 
