@@ -152,3 +152,22 @@ async def test_a_large_search_finds_the_nearest_and_follows_every_change(tmp_pat
     assert (await nearest(30))[0][:3] == ("30", 1, "as of 1")
     assert (await nearest(2999))[0].id == "2999"
     await store.close()
+
+
+async def test_a_large_search_stays_good_when_the_stream_changes_its_subject(tmp_path):
+    random = np.random.default_rng(0)
+
+    def tight_family(count):
+        vectors = 3 * random.normal(size=96) + random.normal(size=(count, 96))
+        return np.float32(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+    store = EdgeStore(tmp_path)
+    await store.create("a", Stamp(embedder="test", dimensions=96))
+    for name, vectors in (("old", tight_family(1100)), ("", tight_family(6000))):
+        entries = [entry(f"{name}{n}", vector=vector) for n, vector in enumerate(vectors)]
+        await store.insert("a", entries)
+        found = await store.search("a", [Query(vector, ("a",), 10) for vector in vectors[:100]])
+    exact = np.argsort(-(vectors[:100] @ vectors.T))[:, :10]
+    pairs = zip(found, exact, strict=True)
+    assert sum(len({int(hit.id) for hit in hits} & set(best)) for hits, best in pairs) >= 900
+    await store.close()

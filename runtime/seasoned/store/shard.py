@@ -32,6 +32,8 @@ class _Filling:
     sketch: Sketch
     start: int | None
     """Of the next page to take in, or None once it has them all."""
+    allowance: int = 0
+    """Writes until it is made anew, since its centre may have ceased to fit the entries."""
 
 
 class Shard:
@@ -67,15 +69,22 @@ class Shard:
             return
         self._edge.update(edge.UpdateOperation.upsert_points(batch))
         self._let_go([point for point in by_point if point in held])
-        for labels, filling in self._sketches.items():
+        for labels, filling in list(self._sketches.items()):
             if fitting := {p: e.vector for p, e in by_point.items() if labels.issubset(e.labels)}:
                 filling.sketch.put(list(fitting), np.array(list(fitting.values())))
+                filling.allowance -= len(fitting)
+                if filling.allowance < 0:
+                    del self._sketches[labels]
 
     def delete(self, ids: Sequence[str]) -> None:
         gone = [*map(points.point_id, ids)]
         self._edge.update(edge.UpdateOperation.delete_points([*gone, *map(_annex_id, gone)]))
         self._let_go(gone)
-        self._edge.optimize()  # Frees the disk once a fifth is deleted, and else does nothing.
+        try:
+            self._edge.optimize()  # Frees the disk once a fifth is deleted, and else does nothing.
+        except Exception as error:
+            if "Not enough space" not in str(error):  # For the copy. A later delete tries again.
+                raise
 
     def nearest(self, query: Query) -> list[Hit]:
         conditions = _conditions(query.labels, query.born_after)
@@ -136,6 +145,7 @@ class Shard:
             filling = self._sketches[key] = filling or _Filling(Sketch(vectors), None)
             if records:
                 filling.sketch.put([_id(record) for record in records], vectors)
+            filling.allowance += len(records)
             filling.start = cast(int | None, following)
         return None if filling.start else filling.sketch
 
