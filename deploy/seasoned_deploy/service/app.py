@@ -201,7 +201,9 @@ class Api:
             Proxy(self._reception, as_relay(models["executor"], settings)), admin_key
         )
         self._warming = asyncio.create_task(_load(self._reception.embedder.embed(["probe"])))
-        self._listening = listen(self._api, settings.service) if listening else None
+        self._listening = (
+            listen(self._api, settings.service, MAX_ONGOING_REQUESTS) if listening else None
+        )
 
     async def check_health(self) -> None:
         if self._listening and self._listening.done():

@@ -16,11 +16,12 @@ def open_port(service: Service, shared: bool = False) -> socket.socket:
     return socket.create_server((service.host, service.port), family=family, reuse_port=shared)
 
 
-def listen(api: FastAPI, service: Service) -> asyncio.Task[None]:
+def listen(api: FastAPI, service: Service, connections: int) -> asyncio.Task[None]:
     """The kernel spreads connections over the replicas."""
     config = uvicorn.Config(
         api,
         lifespan="off",
+        limit_concurrency=connections,
         log_config=None,
         access_log=False,
         proxy_headers=False,  # Loopback is trusted, so no header may claim it.
