@@ -152,7 +152,8 @@ def poster(url):
 def caught_up(url):
     """Whether both of the consolidator's loops have reached the end of the journal."""
     lines = poster(url)("/metrics").decode().splitlines()
-    return all(line.endswith(" 0.0") for line in lines if line.startswith("seasoned_consolidator"))
+    lags = [line.split()[-1] for line in lines if line.startswith("seasoned_consolidator_lag")]
+    return lags == ["0.0", "0.0"]
 
 
 def milliseconds(call, arguments):

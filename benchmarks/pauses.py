@@ -1,15 +1,20 @@
 """The longest recall while the consolidator distils and trains, and the store builds its index.
 
 The service starts on 30,000 cases with no index, distils lessons from some tasks, and trains a real
-adapter for a small model. One client recalls throughout.
+adapter for a small model. One client recalls throughout. Afterwards a third of the store is deleted,
+as a retention period may do, to time the compaction that follows.
 """
 
+import asyncio
 import json
 import time
 from itertools import cycle
 from statistics import median
 
 from benchmarks import harness
+from seasoned.settings import Settings
+from seasoned.store.base import scan_pages
+from seasoned_deploy.storage import open_storage
 
 FLAGS = (
     *(
@@ -25,10 +30,23 @@ FLAGS = (
     *("--set", "training.hint_tokens=8", "--set", "training.diversity_tasks=1"),
 )
 
+
+async def longest_delete(home):
+    async with open_storage(Settings(home=home, embed_model=harness.STUB_EMBEDDER[1])) as (_, held):
+        store, times = held.store, []
+        ids = [entry.id async for page in scan_pages(store, "default", (), 2048) for entry in page]
+        for start in range(0, len(ids) // 3, 512):
+            began = time.perf_counter()
+            await store.delete("default", ids[start : start + 512])
+            times.append(1000 * (time.perf_counter() - began))
+    return {"entries": len(ids), "longest": max(times)}
+
+
 if __name__ == "__main__":
     with harness.stub(0.05) as url:
         roles = [f"--set={role}.base_url={url}/v1" for role in ("executor", "summarizer")]
-        with harness.service(harness.filled("pauses", 30_000), None, *FLAGS, *roles) as service:
+        home = harness.filled("pauses", 30_000)
+        with harness.service(home, None, *FLAGS, *roles) as service:
             ask, times = harness.poster(service.url), []
             tasks = [{"input": text, "expected": "yes"} for text in harness.texts(220, "tasks")]
             ask("/v1/tasks", {"tasks": tasks})
@@ -43,3 +61,5 @@ if __name__ == "__main__":
     harness.report(
         "pauses", recalls=len(times), p50=median(times), longest=max(times), lessons=lessons
     )
+    harness.report("longest_at", recall=times.index(max(times)), next_longest=sorted(times)[-2])
+    harness.report("deleting", **asyncio.run(longest_delete(home)))

@@ -40,7 +40,7 @@ async def idle_ray_serve():
         from ray import serve
 
         def start():
-            serve.start(http_options={"host": "127.0.0.1", "port": harness.free_port()})
+            serve.start(proxy_location="Disabled")
             serve.run(serve.deployment(lambda: "ok", name="empty").bind())
 
         await asyncio.to_thread(start)

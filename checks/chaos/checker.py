@@ -20,7 +20,7 @@ def violations(rig, accepted):
     active = Counter(item["kind"] for item in items if item["state"] == "active")
     families = text_string_to_metric_families(ask("/metrics").decode())
     metrics = {
-        (sample.name.removeprefix("seasoned_"), sample.labels.get("kind")): sample.value
+        (sample.name.removeprefix("seasoned_"), *_labels(sample)): sample.value
         for family in families
         for sample in family.samples
     }
@@ -35,12 +35,12 @@ def violations(rig, accepted):
         "results are their episodes'": ({each.id: each.reward for each in results}, rewards),
         "tasks by status": (Counter(stats.tasks), Counter(each.status for each in results)),
         "episodes": (stats.memory.episodes, len(episodes)),
-        "scored": (metrics["reward_count", None], len(episodes)),
-        "reward": (metrics["reward_sum", None], sum(rewards.values())),
+        "scored": (metrics["reward_count",], len(episodes)),
+        "reward": (metrics["reward_sum",], sum(rewards.values())),
         "no outage is an answer": ({each["output"] for each in kept}, {"yes", "no"}),
-        "no outage is a failure": (
-            [e["id"] for e in kept if e["reward"] != (e["output"] == "yes")],
-            [],
+        "cases admitted": (
+            metrics["admissions_total", "case"],
+            sum(item["kind"] == "case" for item in items),
         ),
         "a case for each task": (active["case"], len(kept)),
         "nothing is halted": (stats.halted, None),
@@ -52,12 +52,22 @@ def violations(rig, accepted):
         arm = getattr(stats.lift, name)
         own = [each["reward"] for each in episodes if each["assignment"]["held_out"] == held_out]
         checks[name] = (arm.tasks, round(arm.reward * arm.tasks)), (len(own), sum(own))
+    for stage, count in Counter(stage for each in episodes for stage in each["stages"]).items():
+        checks[f"{stage} timings"] = metrics["stage_seconds_count", stage], count
+    # An attempt that was cut short has used the model too, and has left no episode.
+    calls = sum(each["usage"]["executor"]["calls"] for each in episodes)
+    checks["model calls"] = min(metrics["model_calls_total", "executor"], calls), calls
+    print(f"{sum(item.get('uses', 0) for item in items):,} uses of lessons are recounted")
     checks["lessons' uses"] = _miscounted(items, episodes), []
     for mark, ids in rig.forgotten:
         still = [each["id"] for each in kept if each["id"] in ids]
         traces = re.findall(rf"\b{mark}\b", export + repr(results))
         checks[f"{mark} stays forgotten"] = (bool(ids), still, traces), (True, [], [])
     return {name: _difference(*pair) for name, pair in checks.items() if pair[0] != pair[1]}
+
+
+def _labels(sample):
+    return [value for name, value in sample.labels.items() if name != "memory_namespace"]
 
 
 def _miscounted(items, episodes):

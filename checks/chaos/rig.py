@@ -77,6 +77,10 @@ class Rig(ExitStack):
     def kill_model_replica(self):
         self._any("ServeReplica:seasoned:model").kill()
 
+    def kill_api(self):
+        (process := self._any("ServeReplica:seasoned:Api")).kill()
+        process.wait()
+
     def kill_store(self):
         if not self.redis:
             return self._any("StoreOwner").kill()
@@ -109,7 +113,7 @@ class Rig(ExitStack):
             time.sleep(2 * LEASE_SECONDS)
 
     def pause_and_forget(self):
-        """The first cluster's consolidator and a worker wake to find an episode forgotten."""
+        """The first cluster's consolidator and a worker wake to an order to forget an episode."""
         ask = harness.poster(self.url)
         wait_for(lambda: harness.answers(f"{self.url}/v1/memory?kind=case"))
         case = self._random.choice(json.loads(ask("/v1/memory?kind=case&limit=8"))["items"])
@@ -118,6 +122,8 @@ class Rig(ExitStack):
             with self._paused(paused):
                 forgetting = thread.submit(client.forget, case["id"])
                 time.sleep(3 * LEASE_SECONDS)
+                if len(self.clusters) > 1:
+                    forgetting.result()  # The other cluster has taken the lead.
             self.forgotten.append((case["input"].split()[-1], forgetting.result().episodes))
 
     @contextmanager

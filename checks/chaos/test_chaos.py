@@ -15,7 +15,7 @@ from tests.support.cli import wait_for
 
 FULL = bool(os.environ.get("SEASONED_TEST_FULL"))
 SEED = int(os.environ.get("SEASONED_TEST_SEED", 0))
-KILLS = ["kill_worker", "kill_consolidator", "kill_store", "kill_model_replica"]
+KILLS = ["kill_worker", "kill_consolidator", "kill_store", "kill_model_replica", "kill_api"]
 
 pytestmark = pytest.mark.timeout(3600 if FULL else 900)
 
@@ -34,7 +34,7 @@ def faults_for(ledger, random):
 
 
 def run(folder, ledger, faults, tasks, env="YesOrNo"):
-    random, accepted = Random(SEED), []
+    random, accepted, struck = Random(SEED), [], 0
     with Rig(folder, ledger, f"checks.chaos.environment:{env}", random) as rig:
 
         def finished():
@@ -52,8 +52,11 @@ def run(folder, ledger, faults, tasks, env="YesOrNo"):
                 given = ({"id": str(n), "input": text} for n, text in zip(ids, words, strict=True))
                 accepted += client.submit(given)
             until_finished(ids.start + len(ids) // 5)
-            print(f"{fault} after {finished():,} tasks", flush=True)
+            unfinished = len(accepted) - finished()
+            struck += unfinished > 0
+            print(f"{fault} with {unfinished:,} of {len(accepted):,} tasks unfinished", flush=True)
             getattr(rig, fault)()
+        assert struck > len(faults) / 2, "the faults came too late to disturb anything"
         until_finished(tasks)
         wait_for(lambda: harness.caught_up(rig.url), 400, pause=0.3)
         # A namespace's halt is reported for a while after its cause has passed.

@@ -13,7 +13,7 @@ from seasoned.exchange.export import export_lines
 from seasoned.ledger.base import Filing
 from seasoned.provenance.lineage import Lineage
 from seasoned.records import FORMAT_VERSION, Ordered
-from tests.support.bench import Bench
+from tests.support.bench import Bench, text_of
 from tests.support.world import World, asked, make_tasks, scribe
 
 FOLDER = Path(__file__).parent
@@ -21,7 +21,12 @@ FOLDER = Path(__file__).parent
 
 def open_home(home):
     summarizer = scribe(lambda prompt: f"Follow rule{asked(prompt)[0]}.")
-    return Bench(home, lambda request: "a1", summarizer, memory="gated", holdout=0.3)
+    return Bench(home, answer, summarizer, memory="gated", holdout=0.3)
+
+
+def answer(request):
+    """Some are long, since the store lays a long episode out in another way."""
+    return "a1" if asked(text_of(request))[1] % 6 else "I wonder. " * 500
 
 
 def tasks(start, count):

@@ -51,6 +51,7 @@ class LedgerMachine(RuleBasedStateMachine):
         self.ended, self.aged = [], Counter()
         self.journal, self.trimmed = [], 0
         self.claims, self.fences, self.slips = [], [], {}
+        self.documents = {}
         self.leader, self.may_be_replaced = None, True
 
     def call(self, method, *arguments):
@@ -118,15 +119,21 @@ class LedgerMachine(RuleBasedStateMachine):
             row.due = seconds == EXPIRED
 
     @has_claimed
-    @rule(back=recent, status=st.sampled_from(["succeeded", "error"]), episodes=st.booleans())
-    def commit(self, back, status, episodes):
-        claim, row = self.pick(back)
-        position = None
-        if row:
-            self.end(claim.task.id, status)
-            self.journal += [claim.task.id] * episodes
-            position = len(self.journal) if episodes else 0
-        assert self.call("commit", [done(claim, status, episodes)]) == [position]
+    @rule(
+        backs=st.lists(recent, min_size=1, max_size=3),
+        status=st.sampled_from(["succeeded", "error"]),
+        episodes=st.booleans(),
+    )
+    def commit(self, backs, status, episodes):
+        commits, positions = [], []
+        for back in backs:
+            claim, row = self.pick(back)
+            if row:
+                self.end(claim.task.id, status)
+                self.journal += [claim.task.id] * episodes
+            commits.append(done(claim, status, episodes))
+            positions.append(len(self.journal) * episodes if row else None)
+        assert self.call("commit", commits) == positions
 
     @has_claimed
     @rule(back=recent, delay=spans)
@@ -187,6 +194,17 @@ class LedgerMachine(RuleBasedStateMachine):
             self.call("trim", self.fences[-1], through)
             self.trimmed = max(self.trimmed, min(through, len(self.journal)))
 
+    @precondition(lambda self: self.fences)
+    @rule(stale=st.booleans(), body=st.sampled_from("xy"))
+    def publish(self, stale, body):
+        if stale and len(self.fences) > 1:
+            self.refused(DeposedError, "publish", self.fences[-2], {"note": body})
+            self.refused(DeposedError, "overwrite", self.fences[-2], {}, [])
+            self.call("resign", self.fences[-2])  # It must not depose its successor.
+        else:
+            assert self.call("publish", self.fences[-1], {"note": body}) == len(self.journal)
+            self.documents["note"] = body
+
     @rule(
         key=slip_keys,
         expected=st.sampled_from([None, "x"]),
@@ -211,6 +229,7 @@ class LedgerMachine(RuleBasedStateMachine):
         statuses = {id_: row.status for id_, row in self.rows.items()}
         assert {id_: it.status for id_, it in self.call("results", IDS).items()} == statuses
         assert self.run(counts(self.ledger, self.lane)) == Counter(statuses.values()) + self.aged
+        assert self.call("documents", ["note"]) == self.documents
         assert self.call("unfinished") == self.open_ids()
         assert [it.id for _, it in self.call("finished", 0, 99)] == self.ended
         events = [(at, it.episodes[0].task_id) for at, it in self.call("events", 0, 99)]
