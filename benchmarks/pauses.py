@@ -1,8 +1,8 @@
 """The longest recall while the consolidator distils and trains, and the store builds its index.
 
 The service starts on 30,000 cases with no index, distils lessons from some tasks, and trains a real
-adapter for a small model. One client recalls throughout. Afterwards a third of the store is deleted,
-as a retention period may do, to time the compaction that follows.
+adapter for a small model. One client recalls throughout. Afterwards a third of the store is
+deleted, as a retention period may do, to time the compaction that follows.
 """
 
 import asyncio
