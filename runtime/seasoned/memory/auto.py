@@ -1,5 +1,6 @@
 """`auto`: learn from the stream which way of using experience pays, net of its model calls."""
 
+import heapq
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -120,10 +121,10 @@ class Auto(Memory):
             case "nearest" if not lookup.step:
                 return copied(lookup, found.cases)
             case "cases":
-                return joined(self._cases(lookup, found), self._lessons(lookup, found, False))
+                return _mixed(self._cases(lookup, found), self._lessons(lookup, found, False))
             case "lessons":
                 cases = self._cases(lookup, found) if lookup.outside else Recall()
-                return joined(cases, self._lessons(lookup, found, True))
+                return _mixed(cases, self._lessons(lookup, found, True))
             case "guidance":
                 per_task = self.settings.rollouts * self.settings.attempts
                 made = await synthesize(lookup, "strategic", self.options.guidance_k, per_task)
@@ -173,6 +174,14 @@ class Auto(Memory):
         return (
             shares if shares.modes.keys() == self._costs.keys() else shares.after((), self._costs)
         )
+
+
+def _mixed(cases: Recall, lessons: Recall) -> Recall:
+    """Room goes to items in order, so long cases must not come before a lesson that is nearer."""
+    both = joined(cases, lessons)
+    similarity = {each.id: each.similarity for each in both.shown}
+    items = heapq.merge(cases.items, lessons.items, key=lambda item: -similarity[item.id])
+    return replace(both, items=tuple(items))
 
 
 def _teaches(first: Episode) -> bool:
