@@ -58,8 +58,6 @@ if __name__ == "__main__":
                     times += harness.milliseconds(lambda t: ask("/v1/recall", {"input": t}), [text])
                     time.sleep(0.05)
             lessons = json.loads(ask("/v1/stats"))["memory"]["lessons"]
-    harness.report(
-        "pauses", recalls=len(times), p50=median(times), longest=max(times), lessons=lessons
-    )
-    harness.report("longest_at", recall=times.index(max(times)), next_longest=sorted(times)[-2])
+    figures = {"p50": median(times), "first": times[0], "longest_after": max(times[1:])}
+    harness.report("pauses", recalls=len(times), **figures, lessons=lessons)
     harness.report("deleting", **asyncio.run(longest_delete(home)))
