@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from seasoned.store.base import Vector
 
-_WORDS = 8
+_WORDS, _FIRST_WORDS = 8, 3
+_LEAST_STRIDE, _SHARE_KEPT = 16, 0.04
 
 
 class Sketch:
@@ -40,19 +41,32 @@ class Sketch:
 
     def shortlist(self, vector: Vector, size: int) -> list[int]:
         """About this many, since those that tie with the last are in it too."""
-        apart = np.zeros(len(self._columns), np.uint16)
-        for row, word in zip(self._codes, self._encode(vector[None])[0], strict=True):
-            apart += np.bitwise_count(row[: len(apart)] ^ word)
-        bar = np.partition(apart, size)[size] if size < len(apart) else 64 * _WORDS
-        near = np.flatnonzero(apart <= bar)
+        code, count = self._encode(vector[None])[0], len(self._columns)
+        # The first words rule most entries out, and a sample tells where to draw that line.
+        rough = _apart(self._codes[:_FIRST_WORDS, :count], code[:_FIRST_WORDS])
+        stride = max(_LEAST_STRIDE, int(count * _SHARE_KEPT) // size)
+        kept = np.flatnonzero(rough <= _bar(rough[::stride], size))
+        apart = _apart(self._codes.take(kept, axis=1), code)
+        near = np.flatnonzero(apart <= _bar(apart, size))
         if len(near) > 2 * size:  # Many copies of one vector.
             near = near[np.argsort(apart[near])[:size]]
-        ids: list[int] = self._ids[near].tolist()
+        ids: list[int] = self._ids[kept[near]].tolist()
         return ids
 
     def _encode(self, vectors: Vector) -> NDArray[np.uint64]:
         sides = (vectors - self._centre) @ _planes(vectors.shape[1]) > 0
         return np.packbits(sides, axis=1).view(np.uint64)
+
+
+def _apart(rows: NDArray[np.uint64], code: NDArray[np.uint64]) -> NDArray[np.uint16]:
+    apart = np.zeros(rows.shape[1], np.uint16)
+    for row, word in zip(rows, code, strict=True):
+        apart += np.bitwise_count(row ^ word)
+    return apart
+
+
+def _bar(apart: NDArray[np.uint16], size: int) -> int:
+    return int(np.partition(apart, size)[size]) if size < len(apart) else 64 * _WORDS
 
 
 @cache
