@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks import harness, peers
 from benchmarks.stubs import embed
 
-QUERIES = 600
+QUERIES, WARMING = 600, 100
 VIEWS = "overview", "episodes", "episodes?page=39", "episodes?only=failed&search=card", "lessons"
 
 
@@ -29,11 +29,19 @@ def measure(url, size):
             tenth = np.partition(vectors @ embed(query), -10)[-10]
             return sum(item["similarity"] >= tenth - 1e-5 for item in found["items"]) / 10
 
-        recall = harness.p50(lambda text: ask("/v1/recall", {"input": text}), queries, warming=100)
+        def recall(text):
+            ask("/v1/recall", {"input": text})
+
+        harness.milliseconds(recall, queries[:WARMING])
+        before = harness.by_role(service, harness.cpu_seconds)
+        p50 = harness.p50(recall, queries[WARMING:], warming=0)
+        spent = harness.by_role(service, harness.cpu_seconds) - before
         overlaps = [overlap(query) for query in queries[:300]][100:]
         views = {v: harness.p50(ask, [f"/v1/dashboard/{v}"] * 70, warming=60) for v in VIEWS}
         floor = harness.p50(ask, ["/healthz"] * 300)
-    return {"p50": recall, "empty_route": floor, "top_10": fmean(overlaps), "dashboard": views}
+    costs = {role: 1000 * seconds / (QUERIES - WARMING) for role, seconds in spent.items()}
+    figures = {"p50": p50, "empty_route": floor, "top_10": fmean(overlaps)}
+    return figures | {"cpu_milliseconds": costs, "dashboard": views}
 
 
 if __name__ == "__main__":
