@@ -46,7 +46,8 @@ class Sketch:
         rough = _apart(self._codes[:_FIRST_WORDS, :count], code[:_FIRST_WORDS])
         stride = max(_LEAST_STRIDE, int(count * _SHARE_KEPT) // size)
         kept = np.flatnonzero(rough <= _bar(rough[::stride], size))
-        apart = _apart(self._codes.take(kept, axis=1), code)
+        rest = self._codes[_FIRST_WORDS:].take(kept, axis=1)
+        apart = rough[kept] + _apart(rest, code[_FIRST_WORDS:])
         near = np.flatnonzero(apart <= _bar(apart, size))
         if len(near) > 2 * size:  # Many copies of one vector.
             near = near[np.argsort(apart[near])[:size]]
