@@ -38,6 +38,10 @@ def violations(rig, accepted):
         "scored": (metrics["reward_count",], len(episodes)),
         "reward": (metrics["reward_sum",], sum(rewards.values())),
         "no outage is an answer": ({each["output"] for each in kept}, {"yes", "no"}),
+        "no outage is a failure": (
+            [e["id"] for e in kept if e["reward"] != (e["output"] == "yes")],
+            [],
+        ),
         "cases admitted": (
             metrics["admissions_total", "case"],
             sum(item["kind"] == "case" for item in items),
