@@ -232,6 +232,7 @@ class Service(Record):
     envs: dict[Name, dict[str, JsonValue]] = Field(default={}, repr=False)
     """Further environments that a task may name, each with settings of its own."""
     api_replicas: PositiveInt = 1
+    consolidators: PositiveInt = 1
     min_workers: NonNegativeInt = 1
     max_workers: PositiveInt = 4
     worker_cpus: NonNegativeFloat = 0.0
