@@ -1,12 +1,14 @@
-"""A ModernBERT encoder in numpy, run from its published weights.
+"""Builds an ONNX graph for a ModernBERT encoder from its published weights.
 
-The token table is most of such a model. It stays in the mapped file, which processes share.
+A short text's time goes into reading the weights, so the graph keeps them as 8-bit integers. The
+token table is most of such a model. It stays in the mapped file, which processes share.
 """
 
 import json
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,8 +17,10 @@ from seasoned.storage.vectors.base import Vector
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 _TABLE = "embeddings.tok_embeddings.weight"
-_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-_UNSEEN = np.float32(-1e9)
+_TYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_UNSEEN = -1e9
+_BLOCK = 128
+"""How many weights share a scale. Smaller blocks are closer to the original, and slower."""
 
 
 def is_supported(config: dict[str, Any]) -> bool:
@@ -29,66 +33,111 @@ def is_supported(config: dict[str, Any]) -> bool:
 
 class ModernBert:
     def __init__(self, folder: Path) -> None:
-        self._config = json.loads((folder / CONFIG).read_bytes())
+        self._folder, self._config = folder, json.loads((folder / CONFIG).read_bytes())
         self._table = _mapped(folder / WEIGHTS)[_TABLE]
-        # A mapping of their own, which is released once they are copied.
-        stored = _mapped(folder / WEIGHTS)
-        self._weights = {name: _floats(stored[name]) for name in stored.keys() - {_TABLE}}
 
-    def __call__(self, ids: NDArray[np.int64], mask: NDArray[np.bool_]) -> Vector:
-        """The last state of each token. `mask` is false at padding."""
+    def graph(self) -> bytes:
+        """It takes `inputs`, and gives the last state of each token."""
+        # The weights get a mapping of their own, which is released once they are copied.
+        return _Graph(self._config, _mapped(self._folder / WEIGHTS)).build()
+
+    def inputs(self, ids: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        """For a batch of one text. Padding would change how the states are rounded."""
         config, places = self._config, np.arange(ids.shape[1])
-        padding = np.where(mask, np.float32(0), _UNSEEN)[:, None, None, :]
-        near = abs(places[:, None] - places) <= config["local_attention"] // 2
-        wide = padding, self._turns(places, config["global_rope_theta"])
-        local = np.where(near, padding, _UNSEEN), self._turns(places, config["local_rope_theta"])
+        size = config["hidden_size"] // config["num_attention_heads"]
+        inputs = {"tokens": self._table[ids]}
+        for kind, reach in {"global": len(places), "local": config["local_attention"] // 2}.items():
+            speeds = config[f"{kind}_rope_theta"] ** -(np.arange(0, size, 2) / size)
+            angles = np.outer(places, speeds)[None]
+            inputs[f"{kind}_bias"] = np.where(abs(places[:, None] - places) <= reach, 0, _UNSEEN)
+            inputs[f"{kind}_cos"], inputs[f"{kind}_sin"] = np.cos(angles), np.sin(angles)
+        return {name: each.astype(np.float32) for name, each in inputs.items()}
 
-        states = self._norm(_floats(self._table[ids.ravel()]), "embeddings.norm")
+
+class _Graph:
+    """Each method adds some operators, and returns the name of their result."""
+
+    def __init__(self, config: dict[str, Any], weights: dict[str, NDArray[Any]]) -> None:
+        import onnx
+
+        self._config, self._weights, self._onnx = config, weights, onnx
+        self._graph = onnx.GraphProto(name="modernbert")
+
+    def build(self) -> bytes:
+        config, helper = self._config, self._onnx.helper
+        states = self._norm(self._input("tokens"), "embeddings.norm")
+        views = {
+            kind: [self._input(f"{kind}_{part}") for part in ("bias", "cos", "sin")]
+            for kind in ("global", "local")
+        }
         for number in range(config["num_hidden_layers"]):
             layer = f"layers.{number}"
             normed = self._norm(states, f"{layer}.attn_norm") if number else states
-            view = local if number % config["global_attn_every_n_layers"] else wide
-            states = states + self._attend(normed, f"{layer}.attn", *view)
-            states += self._feed(self._norm(states, f"{layer}.mlp_norm"), f"{layer}.mlp")
-        return self._norm(states, "final_norm").reshape(*ids.shape, -1)
+            view = views["local" if number % config["global_attn_every_n_layers"] else "global"]
+            states = self._add("Add", states, self._attend(normed, f"{layer}.attn", *view))
+            normed = self._norm(states, f"{layer}.mlp_norm")
+            states = self._add("Add", states, self._feed(normed, f"{layer}.mlp"))
+        self._graph.output.add(name=self._norm(states, "final_norm"))
+        operators = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(self._graph, opset_imports=operators, ir_version=11)
+        return bytes(model.SerializeToString())
 
-    def _turns(self, places: NDArray[np.int64], theta: float) -> Vector:
-        """The cosines and sines that give each place its rotation."""
-        size = self._config["hidden_size"] // self._config["num_attention_heads"]
-        angles = np.outer(places, theta ** -(np.arange(0, size, 2) / size))
-        cos, sin = np.cos(angles), np.sin(angles)
-        return np.array([np.hstack([cos, cos]), np.hstack([-sin, sin])], np.float32)
+    def _attend(self, states: str, name: str, bias: str, cos: str, sin: str) -> str:
+        heads = self._config["num_attention_heads"]
+        *turning, values = self._split(self._linear(states, f"{name}.Wqkv"), 3)
+        turned = [self._add("RotaryEmbedding", each, cos, sin, num_heads=heads) for each in turning]
+        mixed = self._add("Attention", *turned, values, bias, q_num_heads=heads, kv_num_heads=heads)
+        return self._linear(mixed, f"{name}.Wo")
 
-    def _attend(self, states: Vector, name: str, bias: Vector, turns: Vector) -> Vector:
-        _, length, size = turns.shape
-        parts = self._linear(states, f"{name}.Wqkv").reshape(len(bias), length, 3, -1, size)
-        parts = np.ascontiguousarray(parts.transpose(2, 0, 3, 1, 4))
-        queries, keys = parts[:2] * turns[0] + np.roll(parts[:2], size // 2, axis=-1) * turns[1]
-        scores = (queries * size**-0.5) @ keys.swapaxes(-1, -2)
-        scores += bias
-        scores -= scores.max(axis=-1, keepdims=True)
-        # Smaller weights would be subnormal numbers, which processors are slow to multiply.
-        np.exp(np.maximum(scores, -40, out=scores), out=scores)
-        mixed = scores @ parts[2] / scores.sum(axis=-1, keepdims=True)
-        return self._linear(mixed.swapaxes(1, 2).reshape(states.shape), f"{name}.Wo")
+    def _feed(self, states: str, name: str) -> str:
+        values, gates = self._split(self._linear(states, f"{name}.Wi"), 2)
+        active = self._add("Mul", values, self._add("Sigmoid", values))
+        return self._linear(self._add("Mul", active, gates), f"{name}.Wo")
 
-    def _feed(self, states: Vector, name: str) -> Vector:
-        values, gates = np.split(self._linear(states, f"{name}.Wi"), 2, axis=1)
-        half = values / 2  # SiLU, in a form that cannot overflow.
-        return self._linear(half * (1 + np.tanh(half)) * gates, f"{name}.Wo")
+    def _linear(self, states: str, name: str) -> str:
+        """At this accuracy level, the states are rounded in blocks too, each token by itself."""
+        weight = self._weights[f"{name}.weight"].astype(np.float32)
+        rounded = [self._constant(each) for each in _in_blocks(weight)]
+        form = {"N": weight.shape[0], "K": weight.shape[1], "bits": 8, "block_size": _BLOCK}
+        return self._add(
+            "MatMulNBits", states, *rounded, domain="com.microsoft", accuracy_level=4, **form
+        )
 
-    def _linear(self, states: Vector, name: str) -> Vector:
-        return (self._weights[f"{name}.weight"] @ states.T).T  # The faster order for few tokens.
+    def _norm(self, states: str, name: str) -> str:
+        scale = self._constant(self._weights[f"{name}.weight"].astype(np.float32))
+        return self._add("LayerNormalization", states, scale, epsilon=self._config["norm_eps"])
 
-    def _norm(self, states: Vector, name: str) -> Vector:
-        centred = states - states.mean(axis=1, keepdims=True)
-        spread = np.sqrt((centred**2).mean(axis=1, keepdims=True) + self._config["norm_eps"])
-        normed: Vector = centred / spread * self._weights[f"{name}.weight"]
-        return normed
+    def _split(self, states: str, count: int) -> list[str]:
+        parts = [f"{states}.{number}" for number in range(count)]
+        node = self._onnx.helper.make_node("Split", [states], parts, axis=-1, num_outputs=count)
+        self._graph.node.append(node)
+        return parts
+
+    def _add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{operator}{len(self._graph.node)}"
+        self._graph.node.append(self._onnx.helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def _input(self, name: str) -> str:
+        self._graph.input.add(name=name).type.tensor_type.elem_type = self._onnx.TensorProto.FLOAT
+        return name
+
+    def _constant(self, value: NDArray[Any]) -> str:
+        name = f"constant{len(self._graph.initializer)}"
+        self._graph.initializer.append(self._onnx.numpy_helper.from_array(value, name))
+        return name
+
+
+def _in_blocks(weight: Vector) -> tuple[NDArray[np.uint8], Vector]:
+    """Each row in blocks of bytes, in which 128 stands for zero, and each block's scale."""
+    padded = np.pad(weight, [(0, 0), (0, -weight.shape[1] % _BLOCK)])
+    blocks = padded.reshape(len(weight), -1, _BLOCK)
+    scales = np.maximum(abs(blocks).max(axis=-1) / 127, np.finfo(np.float32).tiny)
+    return (np.rint(blocks / scales[..., None]) + 128).astype(np.uint8), scales
 
 
 def _mapped(path: Path) -> dict[str, NDArray[Any]]:
-    """A safetensors file's arrays. The library's own reader has no bfloat16 for numpy."""
+    """A safetensors file's arrays. The library's own reader would copy them."""
     file = np.asarray(np.memmap(path, mode="r"))
     start = 8 + int.from_bytes(file[:8].tobytes(), "little")
     header, data = json.loads(file[8:start].tobytes()), file[start:]
@@ -97,9 +146,3 @@ def _mapped(path: Path) -> dict[str, NDArray[Any]]:
         name: data[slice(*each["data_offsets"])].view(_TYPES[each["dtype"]]).reshape(each["shape"])
         for name, each in header.items()
     }
-
-
-def _floats(stored: NDArray[Any]) -> Vector:
-    if stored.dtype == np.uint16:  # A bfloat16 is the upper half of a float32.
-        return (stored.astype(np.uint32) << 16).view(np.float32)
-    return stored.astype(np.float32)

@@ -1,6 +1,6 @@
 """The built-in embedder: a sentence-transformers model, run without torch.
 
-ModernBERT models, the default among them, run in numpy. Any other needs an ONNX build.
+ModernBERT models, the default among them, need only their weights. Any other needs an ONNX build.
 """
 
 import asyncio
@@ -55,8 +55,8 @@ class Encoder:
         from tokenizers import Tokenizer
 
         graph = next((folder / name for name in _GRAPHS if (folder / name).exists()), None)
-        in_numpy = _runs_in_numpy(folder)
-        if not (graph or in_numpy):
+        from_weights = _is_modernbert(folder)
+        if not (graph or from_weights):
             raise FileNotFoundError("it has no ONNX build")
         if not (folder / _TOKENIZER).exists():
             raise FileNotFoundError(f"it has no {_TOKENIZER}")
@@ -65,16 +65,18 @@ class Encoder:
         self._tokenizer.no_truncation()
         self._max_tokens = _config(folder / _LENGTH).get("max_seq_length", DEFAULT_MAX_TOKENS)
         self._pooling = _pooling(_config(folder / _POOLING))
-        if graph and not in_numpy:
-            self._network = _onnx(graph)
+        if graph and not from_weights:
+            self._network, self._batch_tokens = _network(graph, _bert_inputs), _BATCH_TOKENS
         else:
-            self._network = modernbert.ModernBert(folder)
+            model = modernbert.ModernBert(folder)
+            self._network = _network(model.graph(), lambda ids, _: model.inputs(ids))
+            self._batch_tokens = 0
             self._max_tokens = min(self._max_tokens, _MODERNBERT_TOKENS)
 
     def encode(self, texts: Sequence[str]) -> Vector:
         tokens = [self._tokens(text) for text in texts]
         rows: dict[int, Vector] = {}
-        for batch in _batches(tokens):
+        for batch in _batches(tokens, self._batch_tokens):
             rows.update(zip(batch, self._run([tokens[index] for index in batch]), strict=True))
         return np.stack([rows[index] for index in range(len(texts))])
 
@@ -98,12 +100,22 @@ class Encoder:
         return unit
 
 
-def _runs_in_numpy(folder: Path) -> bool:
+def _is_modernbert(folder: Path) -> bool:
     config = _config(folder / modernbert.CONFIG)
     return modernbert.is_supported(config) and (folder / modernbert.WEIGHTS).exists()
 
 
-def _onnx(graph: Path) -> Callable[[NDArray[np.int64], NDArray[np.bool_]], Vector]:
+def _bert_inputs(ids: NDArray[np.int64], mask: NDArray[np.bool_]) -> dict[str, NDArray[Any]]:
+    return {
+        "input_ids": ids,
+        "attention_mask": mask.astype(np.int64),
+        "token_type_ids": np.zeros_like(ids),
+    }
+
+
+def _network(
+    graph: Path | bytes, inputs_of: Callable[..., dict[str, NDArray[Any]]]
+) -> Callable[[NDArray[np.int64], NDArray[np.bool_]], Vector]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import. By default it reports usage.
     import onnxruntime
 
@@ -114,22 +126,18 @@ def _onnx(graph: Path) -> Callable[[NDArray[np.int64], NDArray[np.bool_]], Vecto
     names = [given.name for given in session.get_inputs()]
 
     def run(ids: NDArray[np.int64], mask: NDArray[np.bool_]) -> Vector:
-        inputs = {
-            "input_ids": ids,
-            "attention_mask": mask.astype(np.int64),
-            "token_type_ids": np.zeros_like(ids),
-        }
+        inputs = inputs_of(ids, mask)
         states: Vector = session.run(None, {name: inputs[name] for name in names})[0]
         return states
 
     return run
 
 
-def _batches(tokens: Sequence[list[int]]) -> Iterator[list[int]]:
+def _batches(tokens: Sequence[list[int]], most_tokens: int) -> Iterator[list[int]]:
     """Group the texts' indices by length, so that little work is spent on padding."""
     batch: list[int] = []
     for index in sorted(range(len(tokens)), key=lambda index: len(tokens[index])):
-        if batch and (len(batch) + 1) * len(tokens[index]) > _BATCH_TOKENS:
+        if batch and (len(batch) + 1) * len(tokens[index]) > most_tokens:
             yield batch
             batch = []
         batch.append(index)
@@ -164,8 +172,8 @@ def _fetch(repository: str) -> Path:
         _download(repository, _LENGTH)
         _download(repository, _POOLING)
         config = _download(repository, modernbert.CONFIG)
-        in_numpy = config and modernbert.is_supported(_config(Path(config)))
-        if in_numpy and (path := _download(repository, modernbert.WEIGHTS)):
+        from_weights = config and modernbert.is_supported(_config(Path(config)))
+        if from_weights and (path := _download(repository, modernbert.WEIGHTS)):
             return Path(path).parent
         for graph in _GRAPHS:
             if path := _download(repository, graph):
@@ -179,7 +187,7 @@ def _fetch(repository: str) -> Path:
 
 def _is_whole(folder: Path) -> bool:
     """transformers caches the weights without the pooling, and a guess would give other vectors."""
-    return _runs_in_numpy(folder) and all((folder / n).exists() for n in (_TOKENIZER, _POOLING))
+    return _is_modernbert(folder) and all((folder / n).exists() for n in (_TOKENIZER, _POOLING))
 
 
 def _download(repository: str, file: str) -> str | None:
