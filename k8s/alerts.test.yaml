@@ -32,6 +32,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: down}
             exp_annotations: {summary: The service does not answer Prometheus.}
+      - eval_time: 16m
+        alertname: SeasonedApiPodDown
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: upgrading}
+            exp_annotations: {summary: "One of the API's pods does not answer, while another does."}
       - eval_time: 14m
         alertname: SeasonedPartDown
         exp_alerts:

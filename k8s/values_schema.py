@@ -20,6 +20,7 @@ RESERVED = {
 }
 
 Text = Annotated[str, Field(min_length=1)]
+RedisBytes = Annotated[str, Field(pattern=r"^[0-9]+[kmg]b$")]
 Objects = list[dict[str, Any]]  # Kubernetes checks these.
 
 
@@ -73,7 +74,19 @@ class Server(Pod):
 
 
 class Redis(Server):
-    max_memory: Annotated[str, Field(pattern=r"^[0-9]+[kmg]b$")]
+    max_memory: RedisBytes
+
+
+class Gcs(Pod):
+    max_memory: RedisBytes
+    storage: Text
+    storage_class_name: Text = ""
+
+
+class HighAvailability(Section):
+    enabled: bool
+    api: Pod
+    gcs: Gcs
 
 
 class Qdrant(Server):
@@ -116,6 +129,7 @@ class Values(Section):
     service_account_name: str
     head: Pod
     groups: Groups
+    high_availability: HighAvailability | None = None  # `--reuse-values` may bring none.
     autoscaler: Autoscaler
     redis: Redis
     qdrant: Qdrant

@@ -1,5 +1,6 @@
 """A Ray cluster of several nodes on loopback addresses, started as KubeRay starts its pods."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -27,9 +28,16 @@ def wait_for(condition, seconds=120):
 
 class Node:
     def __init__(self, address, arguments, environment, log):
-        self.address = address
+        self.address, (self.agent_port, self.proxy_port, *ports) = address, free_ports(5)
+        environment = environment | {"RAY_SERVE_WORKER_PROXY_HTTP_PORT": str(self.proxy_port)}
         command = [Path(sys.executable).with_name("ray"), "start", "--block", *arguments]
-        command += [f"--node-ip-address={address}", "--dashboard-agent-listen-port=0"]
+        command += [
+            f"--node-ip-address={address}",
+            f"--dashboard-agent-listen-port={self.agent_port}",
+        ]
+        # Given no ports, a node waits only 15 seconds for its agents to choose them.
+        agents = "dashboard-agent-grpc", "metrics-export", "runtime-env-agent"
+        command += [f"--{name}-port={port}" for name, port in zip(agents, ports, strict=True)]
         with log.open("w") as output:
             self.process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
         self._root, self._seen = psutil.Process(self.process.pid), set()
@@ -45,11 +53,12 @@ class Node:
         return [process for process in self._seen if alive(process)]
 
     def runs(self, title):
-        titles = []
+        """The ids of its processes that have this title."""
+        found = set()
         for process in self.processes():
             with suppress(psutil.Error):
-                titles += process.cmdline()
-        return any(title in each for each in titles)
+                found |= {process.pid for word in process.cmdline() if title in word}
+        return found
 
     def kill(self):
         for process in self.processes():
@@ -67,6 +76,10 @@ class Cluster:
         self._variables = variables | {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self._token,
+            # KubeRay sets these for every pod of a RayService.
+            "RAY_timeout_ms_task_wait_for_death_info": "0",
+            "RAY_gcs_server_request_timeout_seconds": "5",
+            "RAY_SERVE_KV_TIMEOUT_S": "5",
             "HF_HOME": os.environ.get("HF_HOME") or str(Path.home() / ".cache/huggingface"),
         }
 
@@ -77,16 +90,25 @@ class Cluster:
         for node in self.nodes:
             node.kill()
 
-    def start_head(self):
+    def start_head(self, redis=None, password=None):
+        """With a Redis for Ray's state, a later head takes the place of one that was killed."""
         ports = f"--port={self._gcs}", f"--dashboard-port={self._dashboard}"
         arguments = "--head", *ports, f"--ray-client-server-port={self._client}"
         own = f"--dashboard-host={HEAD}", f"--temp-dir={self._folder / 'ray'}"
-        return self._start("head", self._release.cluster["headGroupSpec"], *arguments, *own)
+        variables = {"RAY_REDIS_ADDRESS": redis, "RAY_external_storage_namespace": "checks"}
+        own += (f"--redis-password={password}",) if redis else ()
+        group = self._release.cluster["headGroupSpec"]
+        return self._start("head", group, variables if redis else {}, *arguments, *own)
 
-    def add_node(self, cpus):
-        [group] = self._release.cluster["workerGroupSpecs"]
-        arguments = f"--address={HEAD}:{self._gcs}", f"--num-cpus={cpus}"
-        return self._start(group["groupName"], group, *arguments)
+    def add_node(self, cpus, pod="cpu"):
+        group = self._release.groups[pod]
+        arguments = [f"--address={HEAD}:{self._gcs}", f"--num-cpus={cpus}"]
+        custom = {name: int(n) for name, n in group.get("resources", {}).items() if name != "CPU"}
+        arguments += [f"--resources={json.dumps(custom)}"]
+        arguments += [f"--labels={name}={value}" for name, value in group.get("labels", {}).items()]
+        tolerant = "gcsFaultToleranceOptions" in self._release.cluster
+        variables = {"RAY_gcs_rpc_server_reconnect_timeout_s": "600"} if tolerant else {}
+        return self._start(pod, group, variables, *arguments)
 
     def deploy(self, config):
         with httpx.Client(
@@ -104,11 +126,11 @@ class Cluster:
 
             wait_for(running, 400)
 
-    def _start(self, pod, group, *arguments):
+    def _start(self, pod, group, variables, *arguments):
         number = len(self.nodes)
         # This HOME holds the file that keeps Ray from asking cloud metadata addresses.
         found = self._release.local_environment(self._folder / f"pod{number}", pod)
-        given = clean_environment() | found | self._variables
+        given = clean_environment() | found | self._variables | variables
         environment = {name: value for name, value in given.items() if value is not None}
         arguments += tuple(f"--{name}={value}" for name, value in group["rayStartParams"].items())
         first_port = 20_000 + 1000 * number

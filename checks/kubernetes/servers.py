@@ -1,11 +1,13 @@
 """Starts a program on loopback for the length of a check."""
 
+import os
 import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from checks.kubernetes.rendering import Refused, tool
+from checks.kubernetes.rendering import Refused, run, tool
 
 
 def free_ports(count):
@@ -28,7 +30,7 @@ def eventually(attempt, worth_waiting=lambda: True):
 
 @contextmanager
 def started(folder, name, *arguments, ready=lambda: None, env=None):
-    log = folder / f"{name}.log"
+    log = folder / f"{Path(name).name}.log"
     with log.open("w") as output:
         command = [tool(name), *map(str, arguments)]
         process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder, env=env)
@@ -41,3 +43,26 @@ def started(folder, name, *arguments, ready=lambda: None, env=None):
     finally:
         process.kill()
         process.wait()
+
+
+def local(words, folder):
+    return [word.replace("/data", str(folder)) for word in words]
+
+
+def probe(release, pod, kind, old, new):
+    """Runs the probe's script in the pod's environment, with `old` in it replaced."""
+    *shell, script = release.container(pod)[kind]["exec"]["command"]
+    path = os.pathsep.join([str(Path(tool("weed")).parent), os.environ["PATH"]])
+    variables = [f"{name}={value}" for name, value in release.environment(pod).items()]
+    return lambda: run("env", f"PATH={path}", *variables, *shell, script.replace(old, new))
+
+
+def seaweedfs_on_loopback(release, folder):
+    """The chart's command, the probe that makes its bucket, and its S3 port."""
+    parts = ("master", "volume", "filer", "s3")
+    names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = [*local(release.command("seaweedfs"), folder), "-s3.ip.bind=127.0.0.1"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    master = f"{ports['master.port']}.{ports['master.port.grpc']}"
+    return command, probe(release, "seaweedfs", "startupProbe", "9333", master), ports["s3.port"]

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import os
+import subprocess
 
 import pytest
 from ray.autoscaler._private.kuberay.autoscaling_config import (
@@ -163,6 +165,39 @@ def test_the_student_and_the_judge_get_engines_and_only_a_trainer_trains():
     assert settings.endpoint("student").vllm and settings.endpoint("judge").vllm
     assert adapted_roles(settings) == ["student"]
     assert settings.adapter.every == 0
+
+
+def test_the_api_has_pods_of_its_own_and_ray_a_redis_of_its_own():
+    placed = {"head": {"nodeSelector": {"pool": "a"}}}
+    release = render("external", "settings.service.api_replicas=3", values=placed)
+    [application] = ServeDeploySchema.model_validate(release.serve_config).applications
+    [api] = application.deployments
+    assert groups_for(release, api.ray_actor_options.resources) == ["api"]
+    assert groups_for(release, {"CPU": 1}) == ["cpu"]
+    assert resources_of(release)["api"]["api"] == api.ray_actor_options.resources["api"]
+    assert release.groups["api"]["minReplicas"] == settings_of(release).service.api_replicas == 3
+    assert release.pods["api"]["spec"]["nodeSelector"] == {"pool": "a"}
+    budget = release.one("PodDisruptionBudget", "seasoned-api")["spec"]
+    labels = release.pods["api"]["metadata"]["labels"] | {"ray.io/group": "api"}  # By KubeRay.
+    assert (budget["minAvailable"], budget["selector"]["matchLabels"]) == (2, labels)
+    gcs = release.cluster["gcsFaultToleranceOptions"]
+    assert release.one("Service", gcs["redisAddress"].removesuffix(":6379"))
+    assert gcs["redisPassword"]["valueFrom"] == release.container("gcs")["env"][0]["valueFrom"]
+
+
+def test_values_without_high_availability_keep_the_api_on_the_head():
+    release = render("external", "highAvailability=null")
+    assert "deployments" not in release.serve_config["applications"][0]
+    assert release.pods.keys() == {"head", "cpu", "redis", "qdrant", "seaweedfs"}
+
+
+def test_the_autoscaler_is_started_again_until_its_pod_is_deleted(releases, tmp_path):
+    [script] = releases["cpu"].cluster["autoscalerOptions"]["args"]
+    (tmp_path / "fails").write_text("[ -e ran ] && kill -TERM $PPID; echo >> ran; exit 1")
+    variables = {"KUBERAY_GEN_AUTOSCALER_START_CMD": "sh fails", "PATH": os.environ["PATH"]}
+    options = {"cwd": tmp_path, "env": variables, "timeout": 60, "capture_output": True}
+    subprocess.run(["bash", "-c", "--", script], **options)
+    assert (tmp_path / "ran").read_text() == "\n\n"
 
 
 def test_secrets_reach_the_pods_only_through_the_secret():

@@ -1,30 +1,15 @@
 """Redis and SeaweedFS, started by the chart's own commands and asked by its own probes."""
 
-import os
-from pathlib import Path
-
 import pytest
 import redis
 
-from checks.kubernetes.rendering import Refused, render, run, tool
-from checks.kubernetes.servers import free_ports, started
+from checks.kubernetes.rendering import Refused, render, run
+from checks.kubernetes.servers import free_ports, local, probe, seaweedfs_on_loopback, started
 
 
 @pytest.fixture(scope="module")
 def release():
     return render("gpu")
-
-
-def local(words, folder):
-    return [word.replace("/data", str(folder)) for word in words]
-
-
-def probe(release, pod, kind, old, new):
-    """Runs the probe's script in the pod's environment, with `old` in it replaced."""
-    *shell, script = release.container(pod)[kind]["exec"]["command"]
-    path = os.pathsep.join([str(Path(tool("weed")).parent), os.environ["PATH"]])
-    variables = [f"{name}={value}" for name, value in release.environment(pod).items()]
-    return lambda: run("env", f"PATH={path}", *variables, *shell, script.replace(old, new))
 
 
 def test_redis_is_durable_and_wants_its_password(release, tmp_path):
@@ -41,21 +26,14 @@ def test_redis_is_durable_and_wants_its_password(release, tmp_path):
 
 
 def test_seaweedfs_makes_the_bucket_and_wants_its_keys(release, tmp_path):
-    parts = ("master", "volume", "filer", "s3")
-    names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [*local(release.command("seaweedfs"), tmp_path), "-s3.ip.bind=127.0.0.1"]
-    command += [f"-{name}={port}" for name, port in ports.items()]
-    master = f"{ports['master.port']}.{ports['master.port.grpc']}"
-    ready = probe(release, "seaweedfs", "startupProbe", "9333", master)
-
+    command, ready, port = seaweedfs_on_loopback(release, tmp_path)
     ray = release.environment()
     keys = f"{ray['AWS_ACCESS_KEY_ID']}:{ray['AWS_SECRET_ACCESS_KEY']}"
     signed = ["--aws-sigv4", f"aws:amz:{ray['AWS_REGION']}:s3", "--user", keys]
     signed += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
 
     def curl(path, *options):
-        url = f"http://127.0.0.1:{ports['s3.port']}{path}"
+        url = f"http://127.0.0.1:{port}{path}"
         return run(
             "curl", "-fsS", "--noproxy", "*", "--retry", 9, "--retry-connrefused", *options, url
         )

@@ -63,6 +63,22 @@ groups:
     tolerations:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 
+# The API on pods of its own, and Ray's state in a Redis of its own, so that both outlive the head.
+highAvailability:
+  enabled: false
+  # A pod for each of settings.service.api_replicas, and at least two. The rest is as for `head`.
+  api:
+    resources:
+      requests: {cpu: 1, memory: 3Gi}
+      limits: {cpu: 2, memory: 3Gi}
+  # The rest is as for `redis`.
+  gcs:
+    maxMemory: 256mb
+    storage: 1Gi
+    resources:
+      requests: {cpu: 50m, memory: 512Mi}
+      limits: {cpu: 1, memory: 512Mi}
+
 autoscaler:
   idleSeconds: 120
 

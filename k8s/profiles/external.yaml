@@ -8,6 +8,9 @@ settings:
     api_replicas: 2
     max_workers: 8
 
+highAvailability:
+  enabled: true
+
 groups:
   cpu:
     resources:

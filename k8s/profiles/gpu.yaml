@@ -25,6 +25,9 @@ groups:
   trainer:
     maxReplicas: 1
 
+highAvailability:
+  enabled: true
+
 seaweedfs:
   enabled: true
 

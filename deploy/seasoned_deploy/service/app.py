@@ -44,6 +44,7 @@ MAX_ONGOING_REQUESTS = 1000
 ANSWER_SECONDS = 3.0
 
 # The head is the one node that neither scales away nor is kept from doing so.
+# The chart's `highAvailability` moves the deployment named Api off it, through Serve's config.
 _ON_HEAD = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
 
 Handles = Mapping[Role, Any]

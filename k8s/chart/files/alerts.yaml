@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: The service does not answer Prometheus.
 
+      - alert: SeasonedApiPodDown
+        expr: min by (namespace) (up{job="seasoned"}) == 0 and max by (namespace) (up{job="seasoned"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One of the API's pods does not answer, while another does.
+
       - alert: SeasonedPartDown
         expr: max by (namespace, part) (seasoned_up{job="seasoned", part!~"bucket|admission|review|training|judging"}) == 0
         for: 2m

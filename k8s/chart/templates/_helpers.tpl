@@ -54,6 +54,16 @@ app.kubernetes.io/component: {{ last . }}
 {{- uniq $found | toJson }}
 {{- end }}
 
+{{/* The number of API pods, or nothing if the API runs on the head. */}}
+{{- define "seasoned.apiPods" -}}
+{{- if (.Values.highAvailability).enabled }}{{ dig "service" "api_replicas" 1 .Values.settings | max 2 }}{{ end }}
+{{- end }}
+
+{{/* The key of the password for Ray's own Redis. It is one that every Secret has already. */}}
+{{- define "seasoned.gcsPasswordKey" -}}
+{{ ternary "LEDGER_PASSWORD" "SEASONED_API_KEY" .Values.redis.enabled }}
+{{- end }}
+
 {{/* The keys that the Secret must hold. */}}
 {{- define "seasoned.requiredKeys" -}}
 SEASONED_API_KEY {{ ternary "LEDGER_PASSWORD" "SEASONED_REDIS_URL" .Values.redis.enabled }}

@@ -7,6 +7,9 @@
 {{- /* No other pod could read what the consolidator fits. */}}
 {{- $_ := set $ours "learners" "none" }}
 {{- end }}
+{{- with include "seasoned.apiPods" . }}
+{{- $_ := set $ours.service "api_replicas" (int .) }}
+{{- end }}
 {{- if .Values.groups.trainer.maxReplicas }}
 {{- range $learner := list "training" "adapter" }}
 {{- if not (dig $learner "resources" nil $.Values.settings) }}

@@ -1,7 +1,7 @@
 {{/* One server with a volume at /data, which only Ray's pods can reach.
-     Takes a dict of root, name, port, uid and container. */}}
+     Takes a dict of root, name, values, port, uid and container, the template that is given this dict. */}}
 {{- define "seasoned.server" -}}
-{{- $values := get .root.Values .name }}
+{{- $values := .values }}
 {{- $name := printf "%s-%s" .root.Release.Name .name }}
 {{- /* Kubernetes adds 11 characters to the name for a label of its pods, which holds 63. */}}
 {{- if gt (len $name) 52 }}
@@ -31,7 +31,7 @@ spec:
         - name: {{ .name }}
           image: {{ $values.image | quote }}
           {{- include "seasoned.containerSecurity" . | nindent 10 }}
-          {{- include .container .root | nindent 10 }}
+          {{- include .container . | nindent 10 }}
           resources: {{- toYaml $values.resources | nindent 12 }}
           ports:
             - {name: {{ .name }}, containerPort: {{ .port }}}

@@ -9,11 +9,15 @@ spec:
   selector:
     matchLabels: {{- include "seasoned.component" (list . "ray") | nindent 6 }}
   podMetricsEndpoints:
-    # The service's figures are the same from every pod, and the head always has a proxy.
+    # The service's figures are the same from every pod, and those that run the API have a proxy.
     - port: serve
       interval: {{ .Values.monitoring.interval }}
       relabelings:
+        {{- if include "seasoned.apiPods" . }}
+        - {action: keep, sourceLabels: [__meta_kubernetes_pod_label_ray_io_group], regex: api}
+        {{- else }}
         - {action: keep, sourceLabels: [__meta_kubernetes_pod_label_ray_io_node_type], regex: head}
+        {{- end }}
         - {action: replace, targetLabel: job, replacement: seasoned}
     - port: metrics
       interval: {{ .Values.monitoring.interval }}

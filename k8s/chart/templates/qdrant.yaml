@@ -1,6 +1,6 @@
 {{- define "seasoned.qdrant" -}}
 env:
-  {{- include "seasoned.fromSecret" (list . "QDRANT__SERVICE__API_KEY" "QDRANT_API_KEY") | nindent 2 }}
+  {{- include "seasoned.fromSecret" (list .root "QDRANT__SERVICE__API_KEY" "QDRANT_API_KEY") | nindent 2 }}
   - {name: QDRANT__TELEMETRY_DISABLED, value: "true"}
   - {name: QDRANT__STORAGE__STORAGE_PATH, value: /data/storage}
   - {name: QDRANT__STORAGE__SNAPSHOTS_PATH, value: /data/snapshots}
@@ -16,5 +16,5 @@ readinessProbe:
 {{- end }}
 
 {{- if .Values.qdrant.enabled }}
-{{ include "seasoned.server" (dict "root" . "name" "qdrant" "port" 6333 "uid" 1000 "container" "seasoned.qdrant") }}
+{{ include "seasoned.server" (dict "root" . "name" "qdrant" "values" .Values.qdrant "port" 6333 "uid" 1000 "container" "seasoned.qdrant") }}
 {{- end }}

@@ -1,9 +1,13 @@
+{{- $apiPods := include "seasoned.apiPods" . }}
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
   name: {{ .Release.Name | quote }}
   labels: {{- include "seasoned.labels" . | nindent 4 }}
 spec:
+  {{- if $apiPods }}
+  excludeHeadPodFromServeSvc: true
+  {{- end }}
   serveConfigV2: |
     proxy_location: EveryNode
     http_options: {host: 0.0.0.0, port: 8000}
@@ -12,12 +16,26 @@ spec:
         import_path: seasoned_deploy.service.app:build
         route_prefix: /
         args: {{- include "seasoned.settings" . | nindent 10 }}
+        {{- if $apiPods }}
+        deployments:
+          - name: Api
+            ray_actor_options: {num_cpus: 0, resources: {api: 1}}
+        {{- end }}
   rayClusterConfig:
     rayVersion: {{ .Values.image.rayVersion | quote }}
     authOptions: {mode: token}
+    {{- if $apiPods }}
+    gcsFaultToleranceOptions:
+      redisAddress: {{ .Release.Name }}-gcs:6379
+      redisPassword:
+        valueFrom:
+          secretKeyRef: {name: {{ include "seasoned.secretName" . | quote }}, key: {{ include "seasoned.gcsPasswordKey" . }}}
+    {{- end }}
     enableInTreeAutoscaling: true
     autoscalerOptions:
       version: v2
+      # KubeRay lets no container of the head's pod restart.
+      args: ["trap exit TERM; while true; do $KUBERAY_GEN_AUTOSCALER_START_CMD & wait $!; sleep 1; done"]
       idleTimeoutSeconds: {{ int .Values.autoscaler.idleSeconds }}
       imagePullPolicy: {{ .Values.image.pullPolicy }}
       {{- include "seasoned.containerSecurity" . | nindent 6 }}
@@ -59,6 +77,22 @@ spec:
           {{- end }}
         template: {{- include "seasoned.rayPod" (list $ $group false) | nindent 10 }}
       {{- end }}
+      {{- end }}
+      {{- if $apiPods }}
+      {{- $size := dict "minReplicas" $apiPods "maxReplicas" $apiPods }}
+      {{- $api := mergeOverwrite (deepCopy .Values.head) .Values.highAvailability.api $size }}
+      {{- $pod := include "seasoned.rayPod" (list . $api false) | fromYaml }}
+      {{- $_ := set $pod.spec "topologySpreadConstraints" (include "seasoned.apiSpread" . | fromYamlArray) }}
+      - groupName: api
+        replicas: {{ $apiPods }}
+        minReplicas: {{ $apiPods }}
+        maxReplicas: {{ $apiPods }}
+        labels: {seasoned/workers: none}
+        # Each pod has room for one of the API's replicas, and for nothing else.
+        resources: {CPU: "0", api: "1"}
+        rayStartParams:
+          object-store-memory: "200000000"
+        template: {{- toYaml $pod | nindent 10 }}
       {{- end }}
 ---
 # Ray's head asks cloud metadata addresses what it runs on, unless its HOME has this file.

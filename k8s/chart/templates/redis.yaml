@@ -10,13 +10,13 @@ args:
   - --appendfsync
   - always
   - --maxmemory
-  - {{ .Values.redis.maxMemory | quote }}
+  - {{ .values.maxMemory | quote }}
   - --maxmemory-policy
   - noeviction
   - --save
   - ""
 env:
-  {{- include "seasoned.fromSecret" (list . "REDISCLI_AUTH" "LEDGER_PASSWORD") | nindent 2 }}
+  {{- include "seasoned.fromSecret" (list .root "REDISCLI_AUTH" .passwordKey) | nindent 2 }}
 readinessProbe:
   exec:
     command: [sh, -c, "redis-cli ping | grep -q PONG"]
@@ -24,6 +24,13 @@ readinessProbe:
   timeoutSeconds: 3
 {{- end }}
 
+{{- $redis := dict "root" . "port" 6379 "uid" 999 "container" "seasoned.redis" }}
 {{- if .Values.redis.enabled }}
-{{ include "seasoned.server" (dict "root" . "name" "redis" "port" 6379 "uid" 999 "container" "seasoned.redis") }}
+{{ include "seasoned.server" (merge (dict "name" "redis" "values" .Values.redis "passwordKey" "LEDGER_PASSWORD") $redis) }}
+{{- end }}
+{{- if include "seasoned.apiPods" . }}
+{{- /* Ray's own state is kept apart from the ledger, since a full Redis would stop the head. */}}
+{{- $values := mergeOverwrite (deepCopy .Values.redis) .Values.highAvailability.gcs }}
+---
+{{ include "seasoned.server" (merge (dict "name" "gcs" "values" $values "passwordKey" (include "seasoned.gcsPasswordKey" .)) $redis) }}
 {{- end }}

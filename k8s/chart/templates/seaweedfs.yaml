@@ -13,7 +13,7 @@ args:
   - -volume.max=0
 env:
   {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
-  {{- include "seasoned.fromSecret" (list $ . .) | nindent 2 }}
+  {{- include "seasoned.fromSecret" (list $.root . .) | nindent 2 }}
   {{- end }}
 # It has started once the bucket exists.
 startupProbe:
@@ -33,5 +33,5 @@ readinessProbe:
 {{- end }}
 
 {{- if include "seasoned.hasSeaweedfs" . }}
-{{ include "seasoned.server" (dict "root" . "name" "seaweedfs" "port" 8333 "uid" 1000 "container" "seasoned.seaweedfs") }}
+{{ include "seasoned.server" (dict "root" . "name" "seaweedfs" "values" .Values.seaweedfs "port" 8333 "uid" 1000 "container" "seasoned.seaweedfs") }}
 {{- end }}
