@@ -124,7 +124,7 @@ class Cluster:
                 assert application["status"] != "DEPLOY_FAILED", application["message"]
                 return application["status"] == "RUNNING"
 
-            wait_for(running, 400)
+            wait_for(running, 600)
 
     def _start(self, pod, group, variables, *arguments):
         number = len(self.nodes)

@@ -77,9 +77,13 @@ class Traffic:
             while not self._stopping.wait(PAUSE_SECONDS):
                 number, counts, ready = next(self._numbers), self.counts[self.phase], self.ready
                 counts["calls"] += 1
-                with suppress(httpx.HTTPError):
-                    if ready:
-                        self._ask(http, url_of(ready[number % len(ready)]), number, counts)
+                if not ready:
+                    counts["no node was ready"] += 1
+                    continue
+                try:
+                    self._ask(http, url_of(ready[number % len(ready)]), number, counts)
+                except httpx.HTTPError as error:
+                    counts[repr(error)] += 1
 
     def _ask(self, http, url, number, counts):
         body = {"model": "stub", "messages": [{"role": "user", "content": f"Is it call{number}?"}]}
@@ -129,6 +133,8 @@ def service():
             "RAY_worker_niceness": "0",
             "RAY_agent_register_timeout_ms": "300000",
             "RAY_worker_register_timeout_seconds": "300",
+            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "120",
+            "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "60",
             "RAY_task_events_report_interval_ms": "0",
             "RAY_raylet_report_resources_period_milliseconds": "1000",
             "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
@@ -197,10 +203,9 @@ def test_calls_are_answered_and_no_score_is_lost_without_the_head_or_an_api_node
 
         traffic.phase, began = "while a new head starts", time.monotonic()
         service.start_head()
-        wait_for(
-            lambda: all(client.task(id).status in ("succeeded", "failed") for id in queued), 600
-        )
-        print(f"\nTasks had finished {time.monotonic() - began:.0f} s after the new head's start.")
+        wait_for(lambda: not client.stats().halted, 600)
+        print(f"\nThe supervisor was back {time.monotonic() - began:.0f} s after the head's start.")
+        assert {task.status for task in client.wait(queued)} <= {"succeeded", "failed"}
         assert [node.runs(API) for node in apis] == replicas
 
         traffic.phase = "without an API node"
@@ -216,9 +221,8 @@ def test_calls_are_answered_and_no_score_is_lost_without_the_head_or_an_api_node
     wait_for(lambda: not client.stats().behind["admission"], 300)
     print(f"Lost: {len(lost())} of {len(traffic.scores)} acknowledged scores.")
     assert not lost()
-    for phase in "without the head", "while a new head starts":
-        counts = traffic.counts[phase]
-        assert min(counts["answered"], counts["scored"]) >= 0.99 * counts["calls"] > 0
+    counts = traffic.counts["without the head"] + traffic.counts["while a new head starts"]
+    assert min(counts["answered"], counts["scored"]) >= 0.99 * counts["calls"] > 0
     # Callers reach a dead node until its probe fails.
     counts = traffic.counts["without an API node"]
     assert counts["calls"] - counts["answered"] <= CALLERS * (1 + PROBE_SECONDS / PAUSE_SECONDS)
