@@ -116,7 +116,7 @@ chaos: $(VENV)/installed-dev
 	SEASONED_TEST_FULL=1 $(BIN)/pytest checks/chaos --capture=no $(ARGS)
 
 benchmarks: $(VENV)/installed-dev
-	set -e; for name in throughput geoquery_speed recall cycles pauses proxy conversation scale \
+	set -e; for name in throughput geoquery_speed recall cycles pauses proxy gateways conversation scale \
 		dashboard review_queue; do \
 		$(BIN)/python -m benchmarks.$$name; done
 	$(BIN)/python -m benchmarks.cascade proxy

@@ -19,6 +19,7 @@ from urllib.request import urlopen
 import httpx
 import psutil
 
+from seasoned_client.schemas.service import KEY_VARIABLE
 from tests.support.cli import Command, wait_for, write_lines
 
 ROOT = Path(__file__).parents[1]
@@ -56,8 +57,8 @@ def fresh(name):
     return WORK / name
 
 
-def start(*arguments):
-    return Command(*arguments, cwd=ROOT, watch_seconds=5)
+def start(*arguments, env=None):
+    return Command(*arguments, cwd=ROOT, env=env, watch_seconds=5)
 
 
 def finish(command):
@@ -113,11 +114,10 @@ def stub(seconds, module="benchmarks.stubs"):
 
 
 @contextmanager
-def service(home, model_url, *flags):
+def service(home, model_url, *flags, key=""):
     models = *(("--base-url", f"{model_url}/v1") if model_url else ()), *STUB_EMBEDDER
-    with start(
-        "serve", "--home", home, "--port", (port := free_port()), *models, *flags
-    ) as command:
+    place = "--home", home, "--port", (port := free_port())
+    with start("serve", *place, *models, *flags, env={KEY_VARIABLE: key}) as command:
         command.until(lambda: "Serving on" in command.stderr, 280)
         command.url = f"http://127.0.0.1:{port}"
         wait_for(lambda: "seasoned_workers 1" in get(f"{command.url}/metrics").text)

@@ -15,18 +15,27 @@ from statistics import median
 
 from benchmarks.stubs import DIMENSIONS, embed
 
-PACKAGES = {"mem0": ["mem0ai==2.2.1"], "langmem": ["langmem==0.0.30", "orjson", "numpy"]}
+PACKAGES = {
+    "mem0": ["mem0ai==2.2.1"],
+    "langmem": ["langmem==0.0.30", "orjson", "numpy"],
+    "litellm": ["litellm[proxy]==1.108.22"],
+}
 
 
-def measure(peer, work, **job):
+def installed(peer, work):
+    """The Python of the peer's own environment."""
     python = work / peer / "bin" / "python"
     if not (work / peer / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", work / peer], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PACKAGES[peer]], check=True)
         (work / peer / "installed").touch()
+    return python
+
+
+def measure(peer, work, **job):
     quiet = {"MEM0_TELEMETRY": "False", "MEM0_DIR": str(work / peer), "LANGSMITH_TRACING": "false"}
     done = subprocess.run(
-        [python, "-m", "benchmarks.peers", peer],
+        [installed(peer, work), "-m", "benchmarks.peers", peer],
         input=json.dumps(job).encode(),
         capture_output=True,
         cwd=Path(__file__).parents[1],
