@@ -1,5 +1,6 @@
 """What only the SQLite ledger has to survive."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 from random import Random
@@ -9,6 +10,7 @@ import pytest
 from seasoned.core.errors import HaltError, InputError, OutageError
 from seasoned.core.settings import Settings
 from seasoned.storage.ledger import sqlite_file
+from seasoned.storage.ledger.base import ConditionalWrite
 from seasoned.storage.ledger.sqlite import SqliteLedger
 from tests.storage.ledger.samples import LONG, QUEUE, counts, done, fill, running, tasks
 from tests.support.files import files_holding
@@ -86,3 +88,29 @@ async def test_a_purge_that_a_killed_process_asked_for_leaves_no_overwritten_res
     assert files_holding("CANARY", tmp_path) == []
     assert len(await killed.finished(QUEUE, 0, 9999)) == 1500
     await killed.close()
+
+
+async def test_a_brief_write_waits_for_another_writer_without_holding_the_event_loop(ledger, path):
+    write = ConditionalWrite(ttl_entries={"key": ("body", LONG)})
+    await ledger.write_if(QUEUE, [])
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        writing = asyncio.create_task(ledger.write_if(QUEUE, [write]))
+        for _ in range(5):
+            assert await ledger.ttl_entries(QUEUE, ["key"]) == {}
+        assert not writing.done()
+    assert await writing == [0]
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_cancelled_brief_write_is_whole_or_undone_and_frees_the_file(ledger, path, turns):
+    write = ConditionalWrite(ttl_entries=dict.fromkeys("ab", ("body", LONG)))
+    await ledger.write_if(QUEUE, [])
+    writing = asyncio.create_task(ledger.write_if(QUEUE, [write]))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    writing.cancel()
+    with closing(sqlite3.connect(path)) as db:  # This blocks the event loop.
+        db.execute("BEGIN IMMEDIATE")
+        assert db.execute("SELECT count(*) FROM slips").fetchone() in [(0,), (2,)]
+    assert await ledger.write_if(QUEUE, [write]) == [0]

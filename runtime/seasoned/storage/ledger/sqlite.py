@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequen
 from pathlib import Path
 from typing import Any, TypeVar
 
-from seasoned.core.records import Role, Usage
+from seasoned.core.records import Event, Role, Usage
 from seasoned.core.settings import LedgerLimits
 from seasoned.storage.ledger.base import Claim, Ledger
 from seasoned.storage.ledger.common import claim_or_hand_back
@@ -23,6 +23,11 @@ T = TypeVar("T")
 _READS = {
     *("conflicts", "waited", "unfinished", "unanswered", "results", "finished", "counts"),
     *("head", "events", "journal_fill", "ttl_entries", "scan_ttl_entries", "documents"),
+}
+# These touch only a few rows, and every task or proxied call makes some of them.
+_BRIEF = {
+    *("waited", "counts", "head", "journal_fill", "ttl_entries", "documents"),
+    *("commit", "write_if", "take_ttl_entry", "lead", "publish"),
 }
 
 
@@ -38,13 +43,18 @@ class SqliteLedger:
         if name.startswith("_") or not hasattr(Ledger, name):
             raise AttributeError(name)
         method, run = getattr(SqliteQueue, name), self._read if name in _READS else self._write
-        return lambda queue, *given, **named: run(queue, lambda it: method(it, *given, **named))
+        return lambda queue, *given, **named: run(
+            queue, lambda it: method(it, *given, **named), name in _BRIEF
+        )
+
+    async def events(self, queue: str, after: int, limit: int) -> list[tuple[int, Event]]:
+        return await self._read(queue, lambda it: it.events(after, limit), brief=limit == 1)
 
     async def claim(self, queue: str, limit: int, seconds: float) -> list[Claim]:
-        if not await self._read(queue, SqliteQueue.anything_due):
+        if not await self._read(queue, SqliteQueue.anything_due, brief=True):
             return []
         return await claim_or_hand_back(
-            self._write(queue, lambda it: it.claim(limit, seconds)),
+            self._write(queue, lambda it: it.claim(limit, seconds), brief=True),
             lambda claims: self.release(queue, claims),
         )
 
@@ -55,7 +65,7 @@ class SqliteLedger:
 
     async def charge(self, queue: str, usage: Mapping[Role, Usage]) -> dict[Role, Usage]:
         run = self._write if usage else self._read
-        return await run(queue, lambda it: it.charge(usage))
+        return await run(queue, lambda it: it.charge(usage), brief=True)
 
     async def queues(self) -> list[str]:
         return await self._reader.transact(
@@ -74,17 +84,19 @@ class SqliteLedger:
         await self._writer.close()
         await self._purge.finish()
 
-    async def _read(self, queue: str, work: Callable[[SqliteQueue], T]) -> T:
-        return await self._reader.transact(lambda db: work(SqliteQueue(db, queue, self._limits)))
+    async def _read(self, queue: str, work: Callable[[SqliteQueue], T], brief: bool = False) -> T:
+        return await self._reader.transact(
+            lambda db: work(SqliteQueue(db, queue, self._limits)), brief
+        )
 
-    async def _write(self, queue: str, work: Callable[[SqliteQueue], T]) -> T:
+    async def _write(self, queue: str, work: Callable[[SqliteQueue], T], brief: bool = False) -> T:
         def work_and_save(db: sqlite3.Connection) -> T:
             opened = SqliteQueue(db, queue, self._limits)
             outcome = work(opened)
             opened.save()
             return outcome
 
-        outcome = await self._writer.transact(work_and_save)
+        outcome = await self._writer.transact(work_and_save, brief)
         if not self._has_written:
             self._has_written = True
             self._purge.schedule(0)  # One that a killed process left undone.

@@ -1,12 +1,13 @@
-"""The ledger's SQLite file: its schema, and transactions that run off the event loop."""
+"""The ledger's SQLite file: its schema, and transactions that never make the event loop wait."""
 
 import asyncio
 import sqlite3
+import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
@@ -71,10 +72,10 @@ MIGRATIONS = (FORMAT_1, FORMAT_2)
 
 
 class SqliteFile:
-    """One connection on a thread of its own.
+    """One connection, with a thread of its own for whatever may take long.
 
-    A transaction begins and ends within one job of that thread, so a cancelled caller leaves it
-    either undone or whole.
+    No transaction depends on its caller after an `await`, so a cancelled caller leaves it either
+    undone or whole, and a blocked event loop never holds the file's lock.
     """
 
     def __init__(self, path: Path, lock: Literal["DEFERRED", "IMMEDIATE"]) -> None:
@@ -82,9 +83,30 @@ class SqliteFile:
         self._lock = lock
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="ledger")
         self._db: sqlite3.Connection | None = None
+        self._jobs: set[Future[Any]] = set()
+        """While the thread has any, the connection is the thread's."""
+        self._calling = threading.RLock()
 
-    async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(self._transact, work))
+    async def transact(self, work: Callable[[sqlite3.Connection], T], brief: bool = False) -> T:
+        """`brief` work runs on the event loop if it can begin at once. Only its sync does not.
+
+        On the thread, each statement has to win the GIL back, which takes up to 5 ms under load.
+        """
+        await asyncio.sleep(0)  # So a loop of brief calls lets other tasks run.
+        with self._calling, self._explained():
+            if brief and (db := self._db) and not self._jobs and self._begin_at_once(db):
+                try:
+                    outcome = work(db)
+                    if self._lock == "DEFERRED":
+                        db.rollback()
+                        return outcome
+                    ending = asyncio.shield(self._submit(self._commit, db, outcome))
+                except BaseException:
+                    db.rollback()
+                    raise
+            else:
+                ending = self._submit(self._transact, work)
+        return await ending
 
     async def stream(
         self, work: Callable[[sqlite3.Connection], Iterator[T]]
@@ -105,7 +127,32 @@ class SqliteFile:
             await asyncio.to_thread(self._thread.shutdown)
 
     async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._close))
+        await self._submit(self._close)
+
+    def _submit(self, job: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        with self._calling:
+            self._jobs.add(future := self._thread.submit(job, *arguments))
+        future.add_done_callback(self._jobs.discard)
+        return asyncio.wrap_future(future)
+
+    def _begin_at_once(self, db: sqlite3.Connection) -> bool:
+        """False if this would write, and another process is writing."""
+        if self._lock == "DEFERRED":
+            db.execute("BEGIN")
+            return True
+        db.execute("PRAGMA busy_timeout = 0")
+        try:
+            db.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY:
+                raise
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {int(1000 * BUSY_SECONDS)}")
+        return db.in_transaction
+
+    def _commit(self, db: sqlite3.Connection, outcome: T) -> T:
+        with self._explained(), db:
+            return outcome
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         with self._transaction() as db:
@@ -113,11 +160,16 @@ class SqliteFile:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
+        with self._explained():
             self._db = self._db or _connect(self._path)
             with self._db:
                 self._db.execute(f"BEGIN {self._lock}")
                 yield self._db
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except UnicodeEncodeError as error:
             raise not_unicode() from error
         except (sqlite3.DatabaseError, OSError) as error:
@@ -143,7 +195,7 @@ def _code(error: BaseException) -> int:
 )
 def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
-    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         version, tables = db.execute(
             "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
