@@ -15,11 +15,13 @@ from seasoned.core.batching import Batcher
 from seasoned.core.errors import OutageError, SeasonedError
 from seasoned.storage.vectors.base import Hit, Query, Store
 from seasoned.storage.vectors.edge import EdgeStore
-from seasoned_actors.calls import reaching
+from seasoned_actors.calls import describe, reaching
+from seasoned_actors.local_socket import Connection, Listener
 from seasoned_actors.placement import this_node
 
 Call = tuple[str, tuple[object, ...], dict[str, object]]
 
+_OWNER = "The store's process"
 _CALLS_AT_ONCE = 32
 _TURN_SECONDS = 0.05
 
@@ -34,17 +36,23 @@ class StoreOwner:
         collect_seldom()
         self._folder = folder
         self._store: EdgeStore | None = None
+        self._listener = Listener(self.call_all)
+
+    async def socket_name(self) -> str | None:
+        return await self._listener.name()
 
     async def call_all(self, calls: Sequence[Call]) -> list[object]:
         """Each call's answer, or its error."""
-        # An error in a constructor would reach callers as a dead actor, without its message.
-        self._store = self._store or EdgeStore(self._folder)
         answers, turn_began = list[object](), time.monotonic()
         for method, arguments, keywords in calls:
             try:
+                # An error in a constructor would reach callers as a dead actor, with no message.
+                self._store = self._store or EdgeStore(self._folder)
                 answer = await getattr(self._store, method)(*arguments, **keywords)
             except SeasonedError as error:
                 answer = error
+            except Exception as error:
+                answer = OutageError(f"{_OWNER} failed: {describe(error)}")
             if method == "search" and isinstance(answer, list):  # Plain tuples pickle far quicker.
                 answer = [list(map(tuple, hits)) for hits in answer]
             answers.append(answer)
@@ -55,11 +63,16 @@ class StoreOwner:
 
 
 class OwnedStore:
-    """Picklable. If the owner dies, calls raise OutageError until Ray has started it again."""
+    """Picklable. If the owner dies, calls raise OutageError until Ray has started it again.
+
+    Calls go over a socket on the owner's machine, and through Ray from any other.
+    """
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
         self._together = Batcher(self._call_all, _CALLS_AT_ONCE)
+        self._connection: Connection | None = None
+        self._through_ray = False
         self.lost = False
         """Whether the last call failed to reach the owner."""
 
@@ -78,6 +91,7 @@ class OwnedStore:
             with suppress(SeasonedError, TimeoutError):
                 await asyncio.wait_for(self._call("close"), seconds)
         finally:
+            await self.close()
             ray.kill(self._owner)
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
@@ -91,6 +105,8 @@ class OwnedStore:
 
     async def close(self) -> None:
         """Others are still using the store: only `stop` closes it."""
+        if self._connection:
+            self._connection.close()
 
     async def _call(self, method: str, *arguments: object, **keywords: object) -> Any:
         answer = await self._together((method, arguments, keywords))
@@ -100,10 +116,31 @@ class OwnedStore:
 
     async def _call_all(self, calls: list[Call]) -> list[object]:
         try:
-            with reaching("The store's process"):
-                answers: list[object] = await self._owner.call_all.remote(calls)
+            with reaching(_OWNER):
+                answers: list[object] = await self._send(calls)
         except OutageError:
-            self.lost = True
+            self.lost, self._through_ray = True, False
             raise
         self.lost = False
         return answers
+
+    async def _send(self, calls: list[Call]) -> Any:
+        # It is taken while in use, so that no later call can get an answer that was given up on.
+        connection, self._connection = self._connection, None
+        if not (self._through_ray or (connection and connection.usable)):
+            if connection:
+                connection.close()
+            connection = await Connection.open(await self._owner.socket_name.remote())
+        if connection is None:
+            self._through_ray = True
+            return await self._owner.call_all.remote(calls)
+        try:
+            connection.send(calls)
+            answers = await connection.receive()
+            self._connection = connection
+            return answers
+        except ConnectionError as error:
+            raise OutageError(f"{_OWNER} stopped unexpectedly.") from error
+        finally:
+            if self._connection is None:
+                connection.close()
