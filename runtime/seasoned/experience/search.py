@@ -203,16 +203,20 @@ class Experience:
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
         """Recent texts are cached, since a task is embedded to read and again to write."""
-        keys = [digest(text) for text in texts]
-        known = {key: self._vectors[key] for key in keys if key in self._vectors}
-        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in known}
-        if missing:
-            fresh = await self.embedder.embed(list(missing.values()))
-            known.update(zip(missing, fresh, strict=True))
-        self._vectors.update(known)
+        known = {text: vector for text in texts if (vector := self.cached(text)) is not None}
+        if missing := [text for text in dict.fromkeys(texts) if text not in known]:
+            for text, vector in zip(missing, await self.embedder.embed(missing), strict=True):
+                known[text] = vector
+                self.cache(text, vector)
+        return [known[text] for text in texts]
+
+    def cached(self, text: str) -> Vector | None:
+        return self._vectors.get(digest(text))
+
+    def cache(self, text: str, vector: Vector) -> None:
+        self._vectors[digest(text)] = vector
         while len(self._vectors) > _CACHED_VECTORS:
             self._vectors.popitem(last=False)
-        return [known[key] for key in keys]
 
     async def near(
         self,

@@ -173,7 +173,7 @@ class _ProxyRequest:
             await self.abandon(self._unfinished)
         try:
             if self._workspace:
-                await self._workspace.account.settle()
+                await self._workspace.settle_soon()
         except SeasonedError as error:
             log.warning("%s", error)
 

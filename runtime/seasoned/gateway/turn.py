@@ -110,6 +110,8 @@ class Turn:
             episode = self._episode(workspace, state, reply, usage)
             episode = episode.model_copy(update={"stop": "tokens"}) if cut else episode
             known, entries = base if place.continues else None, self._entries(workspace, reply)
+            if not known:
+                entries |= workspace.vector_entry(episode)
             while recorded and not await self._save(
                 workspace, state, episode, known, link | entries
             ):

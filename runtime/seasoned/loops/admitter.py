@@ -6,6 +6,7 @@ from seasoned.core.documents import ADMISSION, Admission
 from seasoned.core.records import AdminCommand, Committed, Event, Revised
 from seasoned.experience.admission import admit
 from seasoned.experience.eviction import choose_evictions, drop_oldest
+from seasoned.experience.handover import take_vectors
 from seasoned.experience.provenance.applier import CommandApplier
 from seasoned.experience.provenance.screening import Events
 from seasoned.experience.recovery import recover_from_lost_writes
@@ -77,6 +78,7 @@ class Admitter:
             events = [events[0], *takewhile(lambda each: _joins_batch(each[1]), events[1:])]
             events = await with_messages(self.experience.store, self._queue, events)
             screened, barred = await self._applier.screen(events)
+            await take_vectors(self._ledger, self.experience, (event for _, event in screened))
             turnover, through = await admit(self.experience, screened, barred), events[-1][0]
             await self._applier.settle(events, screened)
         if through > before.cursor:

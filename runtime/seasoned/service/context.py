@@ -9,11 +9,12 @@ from dataclasses import replace
 from seasoned.core.batching import Batcher
 from seasoned.core.concurrency import Pace
 from seasoned.core.plugins import make_memory
-from seasoned.core.records import Committed, Role
+from seasoned.core.records import Committed, Episode, Role
 from seasoned.core.settings import Settings
 from seasoned.experience.agents import AgentRegistry
 from seasoned.experience.cascade.routing import Cascade
 from seasoned.experience.episode_log import EpisodeLog
+from seasoned.experience.handover import vector_entry
 from seasoned.experience.resources import Resources
 from seasoned.experience.search import Experience
 from seasoned.loops.outages import Outages
@@ -21,11 +22,12 @@ from seasoned.models.base import Embedder, Model
 from seasoned.models.connect import Embedders, keep_embedder
 from seasoned.models.metering import Account
 from seasoned.service.tasks import TaskService
-from seasoned.storage.ledger.base import ConditionalWrite, TtlEntry
+from seasoned.storage.ledger.base import ConditionalWrite, TtlEntries, TtlEntry
 from seasoned.storage.view import View
 
 _WAKE_SECONDS = 2.0
 """Well within how long a namespace keeps its loops after its last work."""
+_SETTLE_SECONDS = 0.1
 
 
 class NamespaceContext:
@@ -64,8 +66,8 @@ class Workspace:
         self.log = EpisodeLog(self.settings, self.ledger, self.service.supervision.store, self.file)
         self._experience: Experience | None = None
         self._cascade: Cascade | None = None
-        self._refreshed = self._woken = -math.inf
-        self._refreshing = asyncio.Lock()
+        self._refreshed = self._woken = self._settled = -math.inf
+        self._refreshing, self._gathering = asyncio.Lock(), asyncio.Lock()
         self._waking: asyncio.Task[None] | None = None
 
     async def refresh(self) -> None:
@@ -99,6 +101,17 @@ class Workspace:
             parts = self.ledger, store, self.context.embedder, self.context.models
             known[self.namespace] = Outages(Resources(self.settings, *parts), serving=True)
         return known[self.namespace].resources.models
+
+    def vector_entry(self, turn: Episode) -> TtlEntries:
+        return vector_entry(self._experience, turn) if self._experience else {}
+
+    async def settle_soon(self) -> None:
+        """Send the spending to the ledger. Calls that end close together share one write."""
+        if not self._gathering.locked():
+            async with self._gathering:
+                await asyncio.sleep(self._settled + _SETTLE_SECONDS - time.monotonic())
+            self._settled = time.monotonic()
+            await self.account.settle()
 
     async def ttl_entry(self, key: str) -> TtlEntry | None:
         return (await self.ledger.ttl_entries(self.namespace, [key])).get(key)
