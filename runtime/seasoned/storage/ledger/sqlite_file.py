@@ -93,6 +93,7 @@ class SqliteFile:
         On the thread, each statement has to win the GIL back, which takes up to 5 ms under load.
         """
         await asyncio.sleep(0)  # So a loop of brief calls lets other tasks run.
+        ending: asyncio.Future[T]
         with self._calling, self._explained():
             if brief and (db := self._db) and not self._jobs and self._begin_at_once(db):
                 try:
