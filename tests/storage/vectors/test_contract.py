@@ -267,6 +267,14 @@ async def test_terms_choose_the_hits_by_rarity_and_cosines_order_them(store, mad
     assert [hit.similarity for hit in two] == pytest.approx([0.866, 0.5], abs=1e-3)
 
 
+@pytest.mark.parametrize("crowd", [5, 40])
+async def test_entries_with_other_labels_do_not_crowd_out_hits_by_terms(store, made, crowd):
+    others = [entry(f"other {n}", terms=(1, 2), labels=("b",)) for n in range(crowd)]
+    await store.insert(made, [*others, entry("ours", terms=(1,)), entry("unrelated", terms=(3,))])
+    [hits] = await store.search(made, [Query(direction(0), ("a",), 2, terms=(1, 2))])
+    assert ids(hits) == ["ours"]
+
+
 async def test_terms_are_read_whole_and_go_with_their_entry(store, made):
     await store.insert(made, [entry(id, terms=(3, 2**32 - 1)) for id in "xyz"])
     assert (await store.get(made, ["x"]))["x"].terms == ()

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,15 @@ from seasoned.storage.vectors import edge
 from seasoned.storage.vectors.base import Entry, Query, Stamp
 from seasoned.storage.vectors.edge import EdgeStore
 from tests.support.entries import STAMP, direction, entry, everything
+from tests.support.waiting import until
 
 WRITER = """
 import asyncio, itertools, pathlib, sys
+from seasoned.storage.vectors import edge
 from seasoned.storage.vectors.edge import EdgeStore
 from tests.support.entries import STAMP, entry
+
+edge._COMPACT_AFTER_SECONDS = 0
 
 async def write():
     store = EdgeStore(pathlib.Path(sys.argv[1]))
@@ -31,6 +36,7 @@ async def write():
         if n % 50 == 20:
             await store.flush("s")
         print(n, flush=True)
+        await asyncio.sleep(0.001)  # The compaction's turn.
 
 asyncio.run(write())
 """
@@ -62,19 +68,25 @@ async def test_every_acknowledged_write_survives_sigkill(tmp_path):
     await store.close()
 
 
-async def test_deleted_entries_give_their_disk_back(tmp_path):
+async def test_deleted_entries_give_their_disk_back(tmp_path, monkeypatch):
     def used():
         return sum(path.stat().st_blocks for path in tmp_path.glob("shards/*/segments/**/*"))
 
+    monkeypatch.setattr(edge, "_COMPACT_AFTER_SECONDS", 0)
     store = EdgeStore(tmp_path)
     await store.create("s", Stamp(embedder="wide", dimensions=1024))
     vector = np.full(1024, 1 / 32, np.float32)
     await store.insert("s", [entry(str(n), born=n + 1, vector=vector) for n in range(2000)])
     await store.flush("s")
     full = used()
-    await store.delete("s", [str(n) for n in range(1990)])
+    await store.delete("s", [str(n) for n in range(995)])
+    assert not list(tmp_path.glob("shards/*.purge"))
+    await store.close()  # Deletions add up over restarts.
+    store = EdgeStore(tmp_path)
+    await store.delete("s", [str(n) for n in range(995, 1990)])
     await store.apply("s", [entry("1990", position=2, summary="new", vector=vector)])
-    await store.flush("s")
+    assert used() >= full, "the delete itself copies nothing, since reads would wait for it"
+    await until(lambda: not list(tmp_path.glob("shards/*.purge")))
     assert used() < full / 2
 
     [hits] = await store.search("s", [Query(vector, ("a",), 20)])
@@ -119,6 +131,7 @@ async def test_a_damaged_catalog_is_refused_and_nothing_is_wiped(tmp_path):
 
 async def test_a_large_search_finds_the_nearest_and_follows_every_change(tmp_path, monkeypatch):
     monkeypatch.setattr("seasoned.storage.vectors.shard._SKETCHED_AT_ONCE", 1000)
+    monkeypatch.setattr("seasoned.storage.vectors.shard_copy.PAGE", 1000)
     random = np.random.default_rng(0)
     # Clustered, and all on one side of the origin, as some embedders' are.
     vectors = (
@@ -143,14 +156,33 @@ async def test_a_large_search_finds_the_nearest_and_follows_every_change(tmp_pat
         exact = np.argsort(-(vectors @ vectors[number]))[:10]
         found += len({int(hit.id) for hit in await nearest(number, 10)} & set(exact))
     assert found >= 980
-    [sketch] = store._load(store._catalog.spaces["a"])._sketches.values()
-    assert sketch.start is None
+    await store.purge("a", 0)  # The copy takes the sketch over.
+    await until(lambda: not list(tmp_path.glob("shards/*.purge")))
+    [slot] = store._load(store._catalog.spaces["a"])._sketches._slots.values()
+    assert slot.ready.size == 3000
 
     await store.apply("a", [numbered(0, "retired", position=1), numbered(30, "active", position=1)])
     await store.delete("a", ["60"])
     assert (await nearest(0))[0].id != "0" and (await nearest(60))[0].id != "60"
     assert (await nearest(30))[0][:3] == ("30", 1, "as of 1")
     assert (await nearest(2999))[0].id == "2999"
+    await store.close()
+
+
+async def test_a_sketch_serves_and_follows_changes_while_its_successor_fills(tmp_path, monkeypatch):
+    monkeypatch.setattr("seasoned.storage.vectors.shard._SKETCHED_AT_ONCE", 1100)
+    vectors = np.random.default_rng(0).normal(size=(2310, 96))
+    vectors = np.float32(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    store = EdgeStore(tmp_path)
+    await store.create("a", Stamp(embedder="test", dimensions=96))
+    sketches, sizes = store._load(store._catalog.spaces["a"])._sketches, []
+    for start, end in pairwise([0, 1100, 2300, 2305, 2310]):
+        await store.insert("a", [entry(str(n), vector=vectors[n]) for n in range(start, end)])
+        [[hit]] = await store.search("a", [Query(vectors[end - 1], ("a",), 1)])
+        [slot] = sketches._slots.values()
+        assert hit.id == str(end - 1)
+        sizes.append((slot.ready.size, bool(slot.filling)))
+    assert sizes == [(1100, False), (2300, True), (2305, True), (2310, False)]
     await store.close()
 
 

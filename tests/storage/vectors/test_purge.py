@@ -41,9 +41,13 @@ def copy_as_if_killed(folder, target):
     return target
 
 
+def shards(folder):
+    return len(list(folder.glob("shards/*/")))
+
+
 async def copying(store, folder):
     await store.purge("s", 0)
-    while not (folder / "purging").exists():
+    while shards(folder) < 2:
         await asyncio.sleep(0)
 
 
@@ -90,7 +94,7 @@ async def test_without_room_for_the_copy_it_warns_and_tries_again(
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100 * 2**20))
         await until(lambda: "Erased text is still in the store's files" in caplog.text)
-        assert await store.count("s", ()) == 39 and not (tmp_path / "purging").exists()
+        assert await store.count("s", ()) == 39 and shards(tmp_path) == 1
     await until(lambda: purged(tmp_path))
     assert files_holding(CANARY, tmp_path) == []
 

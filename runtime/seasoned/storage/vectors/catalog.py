@@ -33,6 +33,8 @@ class Catalog:
         self._file = folder / "spaces.json"
         self._shards = folder / "shards"
         self._shards.mkdir(parents=True, exist_ok=True)
+        self.building: Listing | None = None
+        """A shard that is not listed yet, and that `save` leaves alone."""
         self._lock = FileLock(folder / "lock", thread_local=False)
         try:
             self._lock.acquire(blocking=False)
@@ -51,7 +53,7 @@ class Catalog:
         return self._shards / str(listing.shard)
 
     def purge_marker(self, listing: Listing) -> Path:
-        """A file that exists while the shard holds erased text."""
+        """A file that exists while the shard holds erased text, or many deleted entries."""
         return self.path(listing).with_suffix(".purge")
 
     def save(self, spaces: Mapping[str, Listing]) -> None:
@@ -63,7 +65,8 @@ class Catalog:
         draft.replace(self._file)
         self.spaces = spaces
         sync(self._file.parent)
-        for path in set(self._shards.glob("*/")) - set(map(self.path, spaces.values())):
+        kept = {self.path(each) for each in (*spaces.values(), self.building) if each}
+        for path in set(self._shards.glob("*/")) - kept:
             shutil.rmtree(path)
             path.with_suffix(".purge").unlink(missing_ok=True)
 

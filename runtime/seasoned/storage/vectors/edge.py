@@ -2,7 +2,7 @@
 
 No method awaits, so each runs whole before the next starts. Every write is one record in the
 shard's write-ahead log, which outlives the process. A purge copies a shard a page at a time between
-those calls, and then swaps the copy in.
+those calls, and then swaps the copy in. That is also how deleted entries give their disk back.
 """
 
 import asyncio
@@ -27,6 +27,8 @@ _OPEN_SHARDS = 64
 # Free bytes. Writing stops early enough that the store can still be opened and read.
 _TO_WRITE, _TO_OPEN = 128 * 2**20, 64 * 2**20
 _PURGE_RETRY_SECONDS = 60
+# Deletions come in bursts, and what is copied and then deleted was copied in vain.
+_COMPACT_AFTER_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,6 @@ class EdgeStore:
         self._closed = False
         with self._guard():
             self._catalog = Catalog(folder)
-            shutil.rmtree(folder / "purging", ignore_errors=True)
         self._copy: ShardCopy | None = None
         self._timer: asyncio.TimerHandle | None = None
         with suppress(RuntimeError):  # There is no event loop yet, so `close` does it.
@@ -75,6 +76,7 @@ class EdgeStore:
             if shard and ids:
                 self._note_changes(space, ids)
                 shard.delete(ids)
+                self._compact_if_wasteful(self._catalog.spaces[space], shard)
 
     async def rewind(self, space: str, position: int) -> None:
         with self._using(space) as shard:
@@ -168,6 +170,17 @@ class EdgeStore:
             self._note_changes(space, [entry.id for entry in entries])
             shard.write(entries, overwrite)
 
+    def _compact_if_wasteful(self, listing: Listing, shard: Shard) -> None:
+        """Without room for the copy it does nothing, and a later delete tries again."""
+        marker = self._catalog.purge_marker(listing)
+        if shard.is_wasteful() and not marker.exists():
+            used = sum(
+                512 * file.stat().st_blocks for file in self._catalog.path(listing).rglob("*")
+            )
+            if shutil.disk_usage(self._folder).free > used + _TO_WRITE:
+                touch(marker)
+                self._schedule_purge(_COMPACT_AFTER_SECONDS)
+
     def _next_to_purge(self) -> str | None:
         if self._copy:
             return self._copy.space
@@ -203,15 +216,29 @@ class EdgeStore:
     def _purge_step(self, space: str) -> None:
         self._require_room()
         catalog, old = self._catalog, self._catalog.spaces[space]
-        self._copy = self._copy or ShardCopy(space, self._folder / "purging", old.stamp.dimensions)
+        if self._copy is None:
+            new = catalog.building = Listing(stamp=old.stamp)
+            self._copy = ShardCopy(space, new, catalog.path(new))
         if self._copy.step(self._load(old)):
-            new = Listing(stamp=old.stamp)
-            self._copy.path.rename(catalog.path(new))
-            if self._copy.purge_again:
-                touch(catalog.purge_marker(new))
-            self._unload(old)
-            catalog.save({**catalog.spaces, space: new})
-            self._copy = None
+            self._swap_in(self._copy)
+
+    def _swap_in(self, copy: ShardCopy) -> None:
+        """The copy stays open and gets the old shard's sketches, so that no search waits for it."""
+        catalog, old = self._catalog, self._catalog.spaces[copy.space]
+        new = Listing(shard=copy.listing.shard, stamp=old.stamp)  # Its format may have been raised.
+        copy.target.take_caches(self._load(old))
+        self._unload(old)
+        if copy.purge_again:
+            touch(catalog.purge_marker(new))
+        # From here on a failure must not discard the copy, since the catalog may already name it.
+        self._copy = catalog.building = None
+        try:
+            catalog.save({**catalog.spaces, copy.space: new})
+        except BaseException:
+            copy.target.close()
+            raise
+        self._open[new] = copy.target
+        self._compact_if_wasteful(new, copy.target)
 
     def _note_changes(self, space: str, ids: Sequence[str]) -> None:
         if self._copy and self._copy.space == space:
@@ -220,7 +247,7 @@ class EdgeStore:
     def _discard_copy(self, *spaces: str) -> None:
         if self._copy and self._copy.space in spaces:
             self._copy.discard()
-            self._copy = None
+            self._copy = self._catalog.building = None
 
     def _require_room(self, spare: int = _TO_WRITE) -> None:
         """Edge writes through memory maps, which on a full disk kill the process."""

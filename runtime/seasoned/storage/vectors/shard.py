@@ -3,7 +3,7 @@
 import json
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,8 +11,8 @@ import numpy as np
 import qdrant_edge as edge
 
 from seasoned.storage.vectors import points
-from seasoned.storage.vectors.base import Entry, Hit, Page, Query, passes, split_filter
-from seasoned.storage.vectors.sketch import Sketch
+from seasoned.storage.vectors.base import Entry, Hit, Page, Query, Vector, split_filter
+from seasoned.storage.vectors.sketches import Sketches
 
 EXACT_UP_TO = 1024
 """Entries that a search matches. Past this, only a shortlist of them is scored."""
@@ -21,20 +21,12 @@ EXACT_UP_TO = 1024
 # this goes in an overflow point, which has neither vector nor `born`, so no filter matches it.
 _INLINE_DETAIL = 4096
 _SHORTLIST, _SHORTLIST_PER_HIT = 256, 4
-_SKETCHES = 256
+_SHARING_PER_HIT = 16
 _SKETCHED_AT_ONCE = 2048
 _CACHED_CHARACTERS = 64_000_000
+_WASTED_SHARE, _LEAST_WASTED = 0.2, 1000
 
 HitFields = tuple[str, int, str]
-
-
-@dataclass
-class _PartialSketch:
-    sketch: Sketch
-    start: int | None
-    """Where the next page to add starts, or None once the sketch is complete."""
-    allowance: int = 0
-    """Writes left before it is rebuilt, since its centre drifts from the entries."""
 
 
 class Shard:
@@ -42,9 +34,13 @@ class Shard:
         self._edge = edge.EdgeShard.load(str(path))
         config = json.loads((path / "edge_config.json").read_bytes())
         self._has_terms = points.SPARSE in (config.get("sparse_vectors") or ())
-        self._sketches: dict[frozenset[str], _PartialSketch] = {}
+        self._sketches = Sketches()
         self._recent: OrderedDict[int, HitFields] = OrderedDict()
         self._characters = 0
+        # Edge does not tell how many points it has deleted. A crash may lose this count.
+        self._deleted_file, self._deleted = path / "deleted", 0
+        with suppress(OSError, ValueError):
+            self._deleted = int(self._deleted_file.read_bytes())
 
     @staticmethod
     def build(path: Path, dimensions: int) -> None:
@@ -76,22 +72,26 @@ class Shard:
             self._has_terms = True
         self._edge.update(edge.UpdateOperation.upsert_points(batch))
         self._invalidate([point for point in by_point if point in held])
-        for labels, partial in list(self._sketches.items()):
-            if fitting := {p: e.vector for p, e in by_point.items() if passes(e, labels)}:
-                partial.sketch.put(list(fitting), np.array(list(fitting.values())))
-                partial.allowance -= len(fitting)
-                if partial.allowance < 0:
-                    del self._sketches[labels]
+        self._sketches.put(by_point)
 
     def delete(self, ids: Sequence[str]) -> None:
-        gone = [*map(points.point_id, ids)]
+        gone, before = [*map(points.point_id, ids)], self._point_count()
         self._edge.update(edge.UpdateOperation.delete_points([*gone, *map(_overflow_id, gone)]))
         self._invalidate(gone)
-        try:
-            self._edge.optimize()  # Frees the disk once a fifth is deleted, and else does nothing.
-        except Exception as error:
-            if "Not enough space" not in str(error):  # For the copy. A later delete tries again.
-                raise
+        self._deleted += before - self._point_count()
+        with suppress(OSError):  # Deleting must work on a full disk.
+            self._deleted_file.write_text(str(self._deleted))
+
+    def is_wasteful(self) -> bool:
+        """Whether deleted points take so much of its files that it is worth copying the rest."""
+        return self._deleted >= max(
+            _LEAST_WASTED, _WASTED_SHARE * (self._deleted + self._point_count())
+        )
+
+    def take_caches(self, other: "Shard") -> None:
+        """From a shard that holds the same entries, and is about to be closed."""
+        self._sketches, self._recent = other._sketches, other._recent
+        self._characters = other._characters
 
     def rewind(self, position: int) -> None:
         later = edge.Filter(
@@ -105,7 +105,9 @@ class Shard:
             if not (sharing := self._sharing(query, conditions)):
                 return []
             conditions.append(edge.HasIdCondition(set(sharing)))
-        elif not query.born_after and (sketch := self._sketch(query.labels)):
+        elif not query.born_after and (
+            sketch := self._sketches.find(query.labels, self._has_many, self._vectors)
+        ):
             size = max(_SHORTLIST, _SHORTLIST_PER_HIT * query.limit)
             conditions = [edge.HasIdCondition(set(sketch.shortlist(query.vector, size)))]
         request = edge.QueryRequest(
@@ -146,40 +148,41 @@ class Shard:
         self._edge.flush()
         self._edge.close()
 
+    def _point_count(self) -> int:
+        return self._edge.info().points_count
+
     def _sharing(self, query: Query, conditions: list[Any]) -> list[int]:
         if not self._has_terms:
             return []
         terms = edge.Query.Nearest(_sparse(query.terms), points.SPARSE)
-        # Edge visits every entry that passes a filter, and most terms are too rare to need one.
-        for within in None, edge.Filter(must=conditions):
-            request = edge.QueryRequest(query.limit, query=terms, filter=within, with_payload=False)
-            if len(found := self._edge.query(request)) < query.limit:
-                break
-        return [_id(point) for point in found]
 
-    def _sketch(self, labels: Sequence[str]) -> Sketch | None:
-        """The labels' sketch, once complete. Each search adds one page, so that none waits long."""
-        key = frozenset(labels)
-        partial = self._sketches.get(key)
-        if partial is None:
-            if len(self._sketches) >= _SKETCHES:
-                return None
-            about = self._edge.count(edge.CountRequest(False, _filter(labels)))
-            if about <= EXACT_UP_TO // 4 or self.count(labels) <= EXACT_UP_TO:
-                return None
-        if partial is None or partial.start:
-            start = partial.start if partial else None
-            request = edge.ScrollRequest(
-                start, _SKETCHED_AT_ONCE, _filter(labels), False, [points.DENSE]
-            )
-            records, following = self._edge.scroll(request)
-            vectors = np.array([record.vector for record in records], np.float32)
-            partial = self._sketches[key] = partial or _PartialSketch(Sketch(vectors), None)
-            if records:
-                partial.sketch.put([_id(record) for record in records], vectors)
-            partial.allowance += len(records)
-            partial.start = cast(int | None, following)
-        return None if partial.start else partial.sketch
+        def best(limit: int, *must: Any) -> list[int]:
+            within = edge.Filter(must=[*must]) if must else None
+            request = edge.QueryRequest(limit, query=terms, filter=within, with_payload=False)
+            return [_id(point) for point in self._edge.query(request)]
+
+        # Edge visits every entry that passes a filter, so the best of the whole shard go first.
+        anywhere = best(most := _SHARING_PER_HIT * query.limit)
+        if len(anywhere) <= query.limit:
+            return anywhere
+        found = best(query.limit, edge.HasIdCondition(set(anywhere)), *conditions)
+        enough = len(found) == query.limit or len(anywhere) < most
+        return found if enough else best(query.limit, *conditions)
+
+    def _has_many(self, labels: Sequence[str]) -> bool:
+        about = self._edge.count(edge.CountRequest(False, _filter(labels)))
+        return about > EXACT_UP_TO // 4 and self.count(labels) > EXACT_UP_TO
+
+    def _vectors(
+        self, labels: Sequence[str], start: int | None
+    ) -> tuple[list[int], Vector, int | None]:
+        wanted = _filter(labels), False, [points.DENSE]
+        records, following = self._edge.scroll(
+            edge.ScrollRequest(start, _SKETCHED_AT_ONCE, *wanted)
+        )
+        # A row at a time, since a page of Python's floats takes twice as long to make.
+        vectors = np.array([np.array(record.vector, np.float32) for record in records])
+        return [*map(_id, records)], vectors, cast(int | None, following)
 
     def _hit_fields(self, wanted: list[int]) -> list[HitFields]:
         recent = self._recent
@@ -187,6 +190,8 @@ class Shard:
             for record in self._edge.retrieve([*missing], points.HIT_FIELDS, False):
                 fields = recent[_id(record)] = points.hit_fields(record.payload)
                 self._characters += _size(fields)
+        for point in wanted:
+            recent.move_to_end(point)
         found = [recent[point] for point in wanted]
         while self._characters > _CACHED_CHARACTERS:
             self._characters -= _size(recent.popitem(last=False)[1])
@@ -196,8 +201,7 @@ class Shard:
         for point in changed:
             if fields := self._recent.pop(point, None):
                 self._characters -= _size(fields)
-            for partial in self._sketches.values():
-                partial.sketch.remove(point)
+        self._sketches.remove(changed)
 
     def _payloads(self, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
         records = self._edge.retrieve([*ids], True, False)

@@ -16,38 +16,49 @@ from numpy.typing import NDArray
 from seasoned.storage.vectors.base import Vector
 
 _WORDS, _FIRST_WORDS = 8, 3
-_LEAST_STRIDE, _SHARE_KEPT = 16, 0.04
+_LEAST_STRIDE, _SHARE_KEPT = 8, 0.02
+
+Distances = NDArray[np.unsignedinteger]
 
 
 class Sketch:
     def __init__(self, sample: Vector) -> None:
         # Some embedders put all texts on one side of most planes through the origin.
         self._centre: Vector = sample.mean(axis=0)
-        self._codes = np.zeros((_WORDS, 1024), np.uint64)
+        # Every search reads the first words of all entries, and the other words of only a few.
+        self._first = np.zeros((_FIRST_WORDS, 1024), np.uint64)
+        self._rest = np.zeros((1024, _WORDS - _FIRST_WORDS), np.uint64)
         self._ids = np.zeros(1024, np.int64)
-        self._columns: dict[int, int] = {}
+        self._places: dict[int, int] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self._places)
 
     def put(self, ids: Sequence[int], vectors: Vector) -> None:
-        columns = [self._columns.setdefault(id, len(self._columns)) for id in ids]
-        while len(self._columns) > len(self._ids):
-            self._codes, self._ids = np.tile(self._codes, 2), np.tile(self._ids, 2)
-        self._ids[columns], self._codes[:, columns] = ids, self._encode(vectors).T
+        places = [self._places.setdefault(id, self.size) for id in ids]
+        while self.size > len(self._ids):
+            self._first, self._ids = np.tile(self._first, 2), np.tile(self._ids, 2)
+            self._rest = np.tile(self._rest, (2, 1))
+        first, rest = np.hsplit(self._encode(vectors), [_FIRST_WORDS])
+        self._ids[places], self._first[:, places], self._rest[places] = ids, first.T, rest
 
     def remove(self, id: int) -> None:
-        column, last = self._columns.pop(id, None), len(self._columns)
-        if column is not None and column != last:
-            self._ids[column], self._codes[:, column] = self._ids[last], self._codes[:, last]
-            self._columns[int(self._ids[column])] = column
+        place, last = self._places.pop(id, None), self.size
+        if place is not None and place != last:
+            self._ids[place], self._rest[place] = self._ids[last], self._rest[last]
+            self._first[:, place] = self._first[:, last]
+            self._places[int(self._ids[place])] = place
 
     def shortlist(self, vector: Vector, size: int) -> list[int]:
         """About this many, since those that tie with the last are in it too."""
-        code, count = self._encode(vector[None])[0], len(self._columns)
+        code, count = self._encode(vector[None])[0], self.size
         # The first words rule most entries out, and a sample tells where to draw that line.
-        rough = _apart(self._codes[:_FIRST_WORDS, :count], code[:_FIRST_WORDS])
+        rough = _apart(self._first[:, :count], code[:_FIRST_WORDS], np.uint8)
         stride = max(_LEAST_STRIDE, int(count * _SHARE_KEPT) // size)
         kept = np.flatnonzero(rough <= _bar(rough[::stride], size))
-        rest = self._codes[_FIRST_WORDS:].take(kept, axis=1)
-        apart = rough[kept] + _apart(rest, code[_FIRST_WORDS:])
+        apart = _apart(self._rest.take(kept, axis=0).T, code[_FIRST_WORDS:], np.uint16)
+        apart += rough.take(kept)
         near = np.flatnonzero(apart <= _bar(apart, size))
         if len(near) > 2 * size:  # Many copies of one vector.
             near = near[np.argsort(apart[near])[:size]]
@@ -59,15 +70,16 @@ class Sketch:
         return np.packbits(sides, axis=1).view(np.uint64)
 
 
-def _apart(rows: NDArray[np.uint64], code: NDArray[np.uint64]) -> NDArray[np.uint16]:
-    apart = np.zeros(rows.shape[1], np.uint16)
+def _apart(rows: NDArray[np.uint64], code: NDArray[np.uint64], kind: type) -> Distances:
+    apart: Distances = np.zeros(rows.shape[1], kind)
     for row, word in zip(rows, code, strict=True):
         apart += np.bitwise_count(row ^ word)
     return apart
 
 
-def _bar(apart: NDArray[np.uint16], size: int) -> int:
-    return int(np.partition(apart, size)[size]) if size < len(apart) else 64 * _WORDS
+def _bar(apart: Distances, size: int) -> int:
+    """The distance within which `size` of them lie."""
+    return int(np.bincount(apart).cumsum().searchsorted(size, side="right"))
 
 
 @cache
