@@ -57,12 +57,12 @@ def probe(release, pod, kind, old, new):
     return lambda: run("env", f"PATH={path}", *variables, *shell, script.replace(old, new))
 
 
-def seaweedfs_on_loopback(release, folder):
+def seaweedfs_locally(release, folder, address="127.0.0.1"):
     """The chart's command, the probe that makes its bucket, and its S3 port."""
     parts = ("master", "volume", "filer", "s3")
     names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [*local(release.command("seaweedfs"), folder), "-s3.ip.bind=127.0.0.1"]
+    command = [*local(release.command("seaweedfs"), folder), f"-s3.ip.bind={address}"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     master = f"{ports['master.port']}.{ports['master.port.grpc']}"
     return command, probe(release, "seaweedfs", "startupProbe", "9333", master), ports["s3.port"]

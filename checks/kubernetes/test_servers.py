@@ -1,10 +1,13 @@
 """Redis and SeaweedFS, started by the chart's own commands and asked by its own probes."""
 
+import boto3
 import pytest
 import redis
 
 from checks.kubernetes.rendering import Refused, render, run
-from checks.kubernetes.servers import free_ports, local, probe, seaweedfs_on_loopback, started
+from checks.kubernetes.servers import free_ports, local, probe, seaweedfs_locally, started
+from seasoned.core.errors import OutageError
+from seasoned.storage.artefacts.files import bucket_artefacts
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +28,16 @@ def test_redis_is_durable_and_wants_its_password(release, tmp_path):
         assert "NOAUTH" in run("redis-cli", "-p", port, "ping")
 
 
-def test_seaweedfs_makes_the_bucket_and_wants_its_keys(release, tmp_path):
-    command, ready, port = seaweedfs_on_loopback(release, tmp_path)
-    ray = release.environment()
+@pytest.fixture(scope="module")
+def seaweedfs(release, tmp_path_factory):
+    """Its startup probe and its port."""
+    command, ready, port = seaweedfs_locally(release, folder := tmp_path_factory.mktemp("bucket"))
+    with started(folder, *command, ready=ready, env=release.environment("seaweedfs")):
+        yield ready, port
+
+
+def test_seaweedfs_makes_the_bucket_and_wants_its_keys(release, seaweedfs):
+    (ready, port), ray = seaweedfs, release.environment()
     keys = f"{ray['AWS_ACCESS_KEY_ID']}:{ray['AWS_SECRET_ACCESS_KEY']}"
     signed = ["--aws-sigv4", f"aws:amz:{ray['AWS_REGION']}:s3", "--user", keys]
     signed += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
@@ -41,10 +51,23 @@ def test_seaweedfs_makes_the_bucket_and_wants_its_keys(release, tmp_path):
     file = (
         release.serve_config["applications"][0]["args"]["adapter_url"].removeprefix("s3:/") + "/a"
     )
-    with started(tmp_path, *command, ready=ready, env=release.environment("seaweedfs")):
-        curl(release.container("seaweedfs")["readinessProbe"]["httpGet"]["path"])
-        curl(file, *signed, "--request", "PUT", "--data-binary", "weights")
-        ready()  # As after a restart.
-        assert curl(file, *signed) == "weights"
-        with pytest.raises(Refused, match="403"):
-            curl(file)
+    curl(release.container("seaweedfs")["readinessProbe"]["httpGet"]["path"])
+    curl(file, *signed, "--request", "PUT", "--data-binary", "weights")
+    ready()  # As after a restart.
+    assert curl(file, *signed) == "weights"
+    with pytest.raises(Refused, match="403"):
+        curl(file)
+
+
+@pytest.mark.parametrize("last", ["adapter_config.json", "head.json"])
+def test_any_learners_version_is_read_back_once_it_is_whole(release, seaweedfs, monkeypatch, last):
+    variables = release.environment() | {"AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{seaweedfs[1]}"}
+    for name in filter(lambda name: name.startswith("AWS_"), variables):
+        monkeypatch.setenv(name, variables[name])
+    artefacts, files = bucket_artefacts(f"s3://seasoned/{last}"), {"z": b"1", last: b"2"}
+    artefacts.put("a/v1", files)
+    assert artefacts.get("a/v1") == files
+    # What a writer leaves when it is killed.
+    boto3.Session().client("s3").put_object(Bucket="seasoned", Key=f"{last}/a/v2/z", Body=b"1")
+    with pytest.raises(OutageError, match="There is no adapter a/v2"):
+        artefacts.get("a/v2")

@@ -1,6 +1,7 @@
 """Adapters in an S3 bucket, at `URL/NAME/FILE`, which is where Ray's LoRA loader looks.
 
 S3 has no rename, so an adapter exists once its config does: that is written last and deleted first.
+Another learner's version has no such config, and gets an empty file that does the same.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from seasoned.core.errors import OutageError
 from seasoned.core.learning import Files
 
-_CONFIG = "adapter_config.json"
+_CONFIG, _MARKER = "adapter_config.json", ".complete"
+_LAST = (_CONFIG, _MARKER)
 
 
 class S3Artefacts:
@@ -26,13 +28,14 @@ class S3Artefacts:
         self._bucket, _, self._prefix = f"{self._url}/".removeprefix("s3://").partition("/")
 
     def put(self, name: str, files: Files) -> None:
+        files = files if _CONFIG in files else {**files, _MARKER: b""}
         with self._trying(f"store the adapter {name}"):
             if self._keys(name):
                 raise OutageError(f"Cannot store the adapter {name}: {self._url} has it already.")
             written: list[str] = []
             try:
                 # Every writer starts with the same file, so of two that race, one writes nothing.
-                for file in sorted(files, key=lambda file: (file == _CONFIG, file)):
+                for file in sorted(files, key=lambda file: (file in _LAST, file)):
                     key = f"{self._prefix}{name}/{file}"
                     self._s3.put_object(
                         Bucket=self._bucket, Key=key, Body=files[file], IfNoneMatch="*"
@@ -46,7 +49,7 @@ class S3Artefacts:
     def get(self, name: str) -> Files:
         with self._trying(f"read the adapter {name}"):
             keys = {key.rpartition("/")[2]: key for key in self._keys(name)}
-            if _CONFIG not in keys:
+            if keys.keys().isdisjoint(_LAST):
                 raise OutageError(
                     f"There is no adapter {name} in {self._url}: "
                     "restore it, or run `seasoned train --rollback`."
@@ -54,6 +57,7 @@ class S3Artefacts:
             return {
                 file: self._s3.get_object(Bucket=self._bucket, Key=key)["Body"].read()
                 for file, key in keys.items()
+                if file != _MARKER
             }
 
     def delete(self, name: str) -> None:
@@ -81,7 +85,7 @@ class S3Artefacts:
         return [key for key in keys if not key.endswith("/")]  # Some servers list folders.
 
     def _remove(self, keys: list[str]) -> None:
-        for key in sorted(keys, key=lambda key: not key.endswith(_CONFIG)):
+        for key in sorted(keys, key=lambda key: not key.endswith(_LAST)):
             self._s3.delete_object(Bucket=self._bucket, Key=key)
 
     @contextmanager
