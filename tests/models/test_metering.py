@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
@@ -71,6 +73,28 @@ async def test_processes_share_one_cap_and_a_later_run_starts_afresh(ledger):
     later, account = metered(ledger, opening=spent, max_total_tokens=200)
     await account.settle()
     assert await later.write("executor", "d", 9) == "ok"
+
+
+async def test_callers_that_give_up_on_a_slow_ledger_are_charged_once_and_together(
+    ledger, monkeypatch
+):
+    async def late_reply(queue, usage):
+        trips.append(totals := await charge(queue, usage))
+        charged.set()
+        await answered.wait()
+        return totals
+
+    charge, trips, charged, answered = ledger.charge, [], asyncio.Event(), asyncio.Event()
+    monkeypatch.setattr(ledger, "charge", late_reply)
+    _, account = metered(ledger)
+    account.record("executor", CALL)
+    impatient = asyncio.create_task(account.settle())
+    await charged.wait()
+    impatient.cancel()
+    others = asyncio.gather(*(account.settle() for _ in range(300)))
+    answered.set()
+    await others
+    assert trips == [{"executor": CALL}] * 2
 
 
 async def test_half_an_object_is_retried_within_bounds_and_every_call_is_metered(ledger):

@@ -1,13 +1,14 @@
 """Every model call passes through here, so that each is counted and the spend cap holds."""
 
-import asyncio
 import logging
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from seasoned.core.batching import Batcher
 from seasoned.core.errors import (
     ContextOverflowError,
     IncompleteReplyError,
@@ -72,17 +73,24 @@ class Account:
         }
         self._settled: Tally = {}
         self._pending: Tally = {}
-        self._settling = asyncio.Lock()
+        self._settling = Batcher(self._exchange, most=sys.maxsize)
 
     def record(self, role: Role, usage: Usage) -> None:
         self._pending = combine(self._pending, {role: usage})
 
     async def settle(self) -> None:
-        async with self._settling:  # Two at once would both send what is pending.
-            sent = self._pending
-            totals = await self._ledger.charge(self._settings.namespace, sent)
-            self._pending = since(self._pending, sent)
-            self._settled = since(totals, self._opening)
+        """Callers that wait together share one exchange, so none pile up during an outage.
+
+        It outlives a cancelled caller, or a charge that took effect would be sent again.
+        """
+        await self._settling(None)
+
+    async def _exchange(self, callers: list[None]) -> list[None]:
+        sent = self._pending
+        totals = await self._ledger.charge(self._settings.namespace, sent)
+        self._pending = since(self._pending, sent)
+        self._settled = since(totals, self._opening)
+        return callers
 
     def check(self) -> None:
         spent = combine(self._settled, self._pending)
