@@ -5,6 +5,8 @@ import json
 import logging
 import math
 import re
+import socket
+import struct
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -306,6 +308,17 @@ def _keys(queue: str, suffix: str) -> list[str]:
     return [f"seasoned:{{{queue}}}:{key}{suffix}" for key in QUEUE_KEYS]
 
 
+async def _prepare(connection: Any) -> None:
+    """Have a closed connection drop what it has not delivered.
+
+    The kernel would go on sending it, so a call that was given up during a network partition
+    would take effect when that ends: a claim that nobody holds, or a charge that is sent twice.
+    """
+    opened = connection._writer.get_extra_info("socket")
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    await connection.on_connect()
+
+
 def _open_pool(url: str) -> tuple[BlockingConnectionPool, str, list[str]]:
     """The pool, still unconnected, the server's address with no login in it, and the passwords."""
     defaults: dict[str, Any] = {
@@ -315,6 +328,7 @@ def _open_pool(url: str) -> tuple[BlockingConnectionPool, str, list[str]]:
         "decode_responses": True,
         "socket_timeout": CALL_SECONDS / 3,
         "retry": Retry(NoBackoff(), retries=0),
+        "redis_connect_func": _prepare,
     }
     if names_sentinels(url):
         sentinels = SentinelUrl.parse(url)
