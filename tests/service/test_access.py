@@ -1,5 +1,8 @@
+import asyncio
 import json
 import logging
+import os
+import signal
 
 import pytest
 
@@ -7,7 +10,9 @@ from seasoned.core.errors import InputError
 from seasoned.core.logs import JsonLines
 from seasoned.core.settings import Settings
 from seasoned.service.checks import check_service
+from seasoned.storage import namespaces
 from seasoned.storage.namespaces import NamespaceRegistry
+from tests.support.openai_server import OpenAIServer
 from tests.support.waiting import until
 
 ADMIN_ONLY = [
@@ -48,6 +53,29 @@ async def test_a_namespaces_key_opens_that_namespace_alone_until_it_is_revoked(s
     ]
     await rig.call("DELETE", f"/v1/keys/{made['id']}", 204)
     await rig.call("GET", "/v1/stats", 401, key=key)
+
+
+async def test_without_the_ledger_a_key_in_use_opens_only_the_proxy_and_not_for_long(
+    serve, redis_server, monkeypatch
+):
+    async def chat(key, status):
+        body = {"model": "any", "messages": [{"role": "user", "content": "Hello."}]}
+        await rig.call("POST", "/v1/chat/completions", status, key=key["key"], json=body)
+
+    with OpenAIServer() as model:
+        service = {"recall_seconds": 0.1}
+        rig = await serve(redis_url=redis_server.url, base_url=model.url, service=service)
+        used, revoked, unused = [await rig.call("POST", "/v1/keys", 201) for _ in range(3)]
+        await asyncio.gather(chat(used, 200), chat(revoked, 200))
+        await rig.call("DELETE", f"/v1/keys/{revoked['id']}", 204)
+        os.kill(redis_server.pid, signal.SIGSTOP)  # As silent as behind a network partition.
+        await chat(used, 200)
+        redis_server.kill()
+        memory = rig.call("GET", "/v1/memory", 503, key=used["key"])
+        await asyncio.gather(chat(used, 200), chat(revoked, 503), chat(unused, 503), memory)
+        monkeypatch.setattr(namespaces, "KEY_TRUSTED_SECONDS", 0)
+        await chat(used, 503)
+        redis_server.start()
 
 
 @pytest.mark.parametrize("name", ["~service", "a/eval", "a}", "x" * 101])

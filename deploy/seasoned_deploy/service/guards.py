@@ -19,6 +19,7 @@ from seasoned.core.errors import (
     SpendCapError,
 )
 from seasoned.core.text import clip
+from seasoned.gateway.codecs import CODECS
 from seasoned.gateway.codecs.errors import anthropic_failure, openai_failure
 from seasoned.runner.taskfile.json_rows import DECODER, check_value
 from seasoned.runner.taskfile.source import MAX_DEPTH
@@ -36,6 +37,11 @@ _WORDINGS = {
     "/v1/responses": openai_failure,
     "/v1/embeddings": openai_failure,
     "/v1/messages": anthropic_failure,
+}
+# These routes pass a call on to the model, which works without the ledger.
+_PROXIED = {
+    *(f"/v1{kind.path}" for kind in CODECS),
+    *("/v1/messages/count_tokens", "/v1/embeddings", "/v1/models"),
 }
 _CAP_REACHED = (
     "The namespace has reached its spend cap. To go on, restart the service with a higher "
@@ -80,8 +86,9 @@ class GuardedRoute(APIRoute):
             scheme, _, key = request.headers.get("Authorization", "").partition(" ")
             key = key.strip() if scheme.lower() == "bearer" else ""
             key = key or request.headers.get("x-api-key", "").strip()
+            patience = service.settings.service.recall_seconds if self.path in _PROXIED else None
             request.state.only_namespace = await identify(
-                service.registry, request.app.state.admin_key, key, _is_local(request)
+                service.registry, request.app.state.admin_key, key, _is_local(request), patience
             )
             encoding = request.headers.get("Content-Encoding", "").strip().lower()
             if encoding not in ("", "identity"):

@@ -24,20 +24,25 @@ def is_loopback(host: str) -> bool:
 
 
 async def identify(
-    registry: NamespaceRegistry, admin_key: str, key: str, local: bool
+    registry: NamespaceRegistry,
+    admin_key: str,
+    key: str,
+    local: bool,
+    patience: float | None = None,
 ) -> str | None:
     """The only namespace that the caller may use, or None for the admin.
 
     `local` says that the request came from this machine, and was addressed to it.
+    `patience` is given for a route that works without the ledger, and is as in `find_key`.
     """
     if not admin_key:
         if not local:
             raise ForbiddenError(f"Without {KEY_VARIABLE}, the service answers only on loopback.")
         # A namespace's key stays limited even here, so that it can be tried out.
-        found = await registry.find_key(key) if key else None
+        found = await registry.find_key(key, patience) if key else None
         return found.namespace if found else None
     if hmac.compare_digest(key.encode(), admin_key.encode()):
         return None
-    if key and (found := await registry.find_key(key)):
+    if key and (found := await registry.find_key(key, patience)):
         return found.namespace
     raise UnauthorizedError("Send a valid key, as `Authorization: Bearer KEY` or in `x-api-key`.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 import secrets
 import time
 import uuid
@@ -17,6 +18,9 @@ from seasoned_client.schemas.service import Key, NewKey
 
 MAX_KEYS = 1000
 REGISTRY_QUEUE = "~service"
+
+KEY_TRUSTED_SECONDS = 300
+"""How long after a key was found in the ledger it may be accepted without it."""
 
 _KEY_PREFIX = "seasoned-"
 _LOCK_SECONDS = 5
@@ -42,6 +46,7 @@ Document = TypeVar("Document", Namespaces, Keys)
 class NamespaceRegistry:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._adding = ledger, asyncio.Lock()
+        self._found: dict[str, tuple[Key, float]] = {}
 
     async def namespaces(self) -> Namespaces:
         return await self._read(Namespaces)
@@ -82,10 +87,28 @@ class NamespaceRegistry:
         stored = (await self._read(Keys)).by_hash.values()
         return [key for key in stored if namespace in (None, key.namespace)]
 
-    async def find_key(self, secret: str) -> Key | None:
+    async def find_key(self, secret: str, patience: float | None = None) -> Key | None:
+        """With `patience`, a key that was found lately waits only so many seconds for the ledger,
+        and is accepted if that does not answer."""
         if not secret.startswith(_KEY_PREFIX):  # OpenAI's clients always send some key.
             return None
-        return (await self._read(Keys)).by_hash.get(_hash(secret))
+        known, found_at = self._found.get(hashed := _hash(secret), (None, -math.inf))
+        trusted = patience is not None and time.monotonic() - found_at < KEY_TRUSTED_SECONDS
+        try:
+            async with asyncio.timeout(patience if trusted else None):
+                keys = await self._read(Keys)
+        except (OutageError, TimeoutError):
+            if not trusted:
+                raise
+            return known
+        self._drop_revoked(keys)
+        if key := keys.by_hash.get(hashed):
+            self._found[hashed] = key, time.monotonic()
+        return key
+
+    def _drop_revoked(self, keys: Keys) -> None:
+        for hashed in self._found.keys() - keys.by_hash.keys():
+            del self._found[hashed]
 
     async def make_key(self, namespace: str) -> NewKey:
         secret = _KEY_PREFIX + secrets.token_urlsafe(32)
@@ -125,6 +148,8 @@ class NamespaceRegistry:
                 edit(document := await self._read(shape))
                 body = {shape.DOCUMENT: document.model_dump_json()}
                 await self._ledger.publish(REGISTRY_QUEUE, fence, body)
+                if isinstance(document, Keys):
+                    self._drop_revoked(document)
             finally:
                 await self._ledger.resign(REGISTRY_QUEUE, fence)
         except (TimeoutError, DeposedError):
