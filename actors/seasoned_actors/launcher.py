@@ -83,7 +83,9 @@ class RayLauncher:
         where: object = "SPREAD"
         if self._serving:  # Packed and not spread, so that Ray's autoscaler finds nodes to remove.
             where, cpus = "DEFAULT", settings.service.worker_cpus if kind is WorkerActor else 0
-        if not settings.redis_url or (self._serving and kind is ConsolidatorActor):
+        # Without a bucket, a consolidator keeps learners' versions in this node's home folder.
+        needs_home = self._serving and kind is ConsolidatorActor and not settings.adapter_url
+        if needs_home or not settings.redis_url:
             where = this_node()
         nodes = OPEN_TO_WORKERS if where == "DEFAULT" else None
         remote: Any = ray.remote(kind)

@@ -185,6 +185,11 @@ def test_the_api_has_pods_of_its_own_and_ray_a_redis_of_its_own():
     assert gcs["redisPassword"]["valueFrom"] == release.container("gcs")["env"][0]["valueFrom"]
 
 
+def test_consolidators_keep_to_the_cpu_pods_unless_those_may_all_go(releases):
+    assert groups_for(releases["gpu"], {}, OPEN_TO_WORKERS) == ["cpu"]
+    assert "headgroup" in groups_for(render("gpu", "groups.cpu.minReplicas=0"), {}, OPEN_TO_WORKERS)
+
+
 def test_values_without_high_availability_keep_the_api_on_the_head():
     release = render("external", "highAvailability=null")
     assert "deployments" not in release.serve_config["applications"][0]

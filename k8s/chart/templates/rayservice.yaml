@@ -46,6 +46,10 @@ spec:
         - {name: tmp, mountPath: /tmp}
         - {name: home, mountPath: /home/seasoned}
     headGroupSpec:
+      {{- if .Values.groups.cpu.minReplicas }}
+      # Consolidators reserve no core, and would otherwise land here too.
+      labels: {seasoned/workers: none}
+      {{- end }}
       rayStartParams:
         num-cpus: "0"
         num-gpus: "0"
