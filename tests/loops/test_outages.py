@@ -4,14 +4,25 @@ from contextlib import nullcontext
 import pytest
 
 from seasoned import Environment, Prompt, Score
+from seasoned.core.concurrency import outlast
 from seasoned.core.documents import Queue
 from seasoned.core.errors import OutageError, StalledError
+from seasoned.core.settings import Settings
 from seasoned.loops.slots import Slots
 from seasoned.loops.worker import Worker
 from seasoned.models.api import RefusedError
 from tests.service.test_outages import Switch
 from tests.support.bench import tasks_of
 from tests.support.waiting import running, until
+
+
+async def test_the_warning_of_a_retry_gives_the_pause_and_the_cause(caplog):
+    async def step():
+        if not caplog.messages:
+            raise OutageError("The store is down.")
+
+    await outlast(step, Settings(retry_seconds=0.001))
+    assert caplog.messages == ["Trying again in 0.001 s: The store is down."]
 
 
 class TwoSteps(Environment):

@@ -10,13 +10,7 @@ from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    before_sleep_log,
-    retry_if_exception_type,
-    wait_exponential,
-)
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
 from seasoned.core.errors import (
     IsolatedError,
@@ -91,12 +85,16 @@ async def outlast(step: Callable[[], Awaitable[T]], settings: Settings) -> T:
         lasted = (state.seconds_since_start or 0) >= settings.outage_seconds
         return state.attempt_number >= OUTAGE_TRIES and (isolated or lasted)
 
+    def warn(state: RetryCallState) -> None:
+        cause = state.outcome and state.outcome.exception()
+        log.warning("Trying again in %g s: %s", state.upcoming_sleep, cause)
+
     try:
         async for attempt in AsyncRetrying(
             retry=retry_if_exception_type(OutageError),
             stop=gives_up,
             wait=wait_exponential(settings.retry_seconds, max=4 * settings.retry_seconds),
-            before_sleep=before_sleep_log(log, logging.WARNING),
+            before_sleep=warn,
             reraise=True,
         ):
             with attempt:
