@@ -20,7 +20,7 @@ async def store_sparse_lift(ledger, namespace):
     for held_out, good, unrated in ((False, 90, 1900), (True, 30, 900)):
         assignment = Assignment(held_out=held_out, holdout=0.5, seed=0, forecast=(0.5, 0.5))
         for rating in [1] * good + [0] * (100 - good) + [None] * unrated:
-            scores = Scores(reward=rating, rating=rating, judged=rating)
+            scores = Scores(reward=rating, judged=rating)
             log.overall.add(assignment, scores, Usage())
     await ledger.put_document(namespace, LIFT, log.model_dump_json())
     rated = log.lift().rated

@@ -14,7 +14,7 @@ HOLDOUT = 0.1
 def count(span, held_out, times=1, sign=1, rating=None, judged=None):
     assignment = Assignment(held_out=held_out, holdout=HOLDOUT, seed=0, forecast=(0.5, 0.5))
     for _ in range(times):
-        span.add(assignment, Scores(reward=rating, rating=rating, judged=judged), Usage(), sign)
+        span.add(assignment, Scores(reward=rating, judged=judged), Usage(), sign)
 
 
 def test_a_large_lift_shows_with_one_reply_in_twenty_rated():

@@ -208,8 +208,6 @@ class Scores(Record):
 
     reward: Reward | None = None
     """Its reward, unless that is only the judge's or was asked for."""
-    rating: Reward | None = None
-    """The same, for the rated lift."""
     judged: Reward | None = None
 
 
@@ -296,7 +294,7 @@ class Episode(Record):
     def scores(self) -> Scores:
         # The turns that a person is asked to rate are no random sample, and would bias any mean.
         unasked = self.unasked if self.scored_by else self.reward
-        return Scores(reward=unasked, rating=unasked, judged=self.judged)
+        return Scores(reward=unasked, judged=self.judged)
 
     @property
     def rated(self) -> bool:
@@ -459,7 +457,7 @@ class Result(Record):
     @property
     def scores(self) -> Scores:
         """What its first attempt counts as in a run's lift and learning curve."""
-        return self.first_scores or Scores(reward=self.first_reward, rating=self.first_reward)
+        return self.first_scores or Scores(reward=self.first_reward)
 
 
 class Drawn(Record):
@@ -524,7 +522,7 @@ class Committed(Record):
         if self.terms or (earlier := self.earlier) is None:
             return self.terms
         counted = earlier.model_dump(include={"born", "reward", "succeeded", "usage"})
-        return Term(**counted, rating=earlier.reward), Term.of(self.episodes[0], earlier.born)
+        return Term(**counted), Term.of(self.episodes[0], earlier.born)
 
     @property
     def teaches(self) -> bool:

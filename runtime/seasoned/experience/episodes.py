@@ -102,7 +102,7 @@ def scored(
             "reward": None if reward is None else float(reward),
             "succeeded": reward is not None and float(reward) >= settings.success_threshold,
             "scored_by": by,
-            "unasked": episode.scores.rating if by else None,
+            "unasked": episode.scores.reward if by else None,
             "correction": correction if kept else episode.correction,
         }
     )

@@ -77,7 +77,7 @@ class Recorder:
             if awaited and idle_days > self._settings.unscored_days:
                 break
             # To repeat a rating on request leaves it what it was.
-            requested = feedback.requested and feedback.reward != old.scores.rating
+            requested = feedback.requested and feedback.reward != old.scores.reward
             by: Scorer | None = "request" if requested else None
             new = await self._scored(commented(old, comment), feedback.reward, correction, by)
             if correction and new.corrected:

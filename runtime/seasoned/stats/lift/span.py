@@ -103,7 +103,7 @@ class Span(BaseModel):
         if scores.reward is not None:
             arm.scored += sign
             arm.reward += sign * scores.reward
-        arm.ratings.add(scores.rating, scores.judged, sign)
+        arm.ratings.add(scores.reward, scores.judged, sign)
         self._add_terms(assignment, scores.reward, sign)
 
     def add_error(self, assignment: Assignment, sign: int = 1) -> None:
