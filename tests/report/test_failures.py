@@ -43,6 +43,16 @@ def test_a_failure_is_of_the_most_exact_kind_that_it_shares():
     }
 
 
+def test_errors_that_differ_in_their_status_or_message_stay_apart():
+    causes = [f"HTTP 429 for req_{n}x after 1,20{n} tokens" for n in range(2)]
+    causes += ["HTTP 503 for req_2x after 9 tokens"]
+    causes += [f"{{'message': 'The {part} was not found'}}" for part in ("model", "file")]
+    assert kinds(*({"status": "error", "error": cause} for cause in causes)) == {
+        "Error: HTTP 429 for … after … tokens": 2,
+        **{f"Error: {cause}": 1 for cause in causes[2:]},
+    }
+
+
 def test_what_memory_has_since_mended_comes_last():
     stream = *[{"stop": "empty"}] * 6, {"status": "succeeded"}, {"stop": "time"}
     found = kinds(*stream, held_out=[{"stop": "steps"}] * 2)

@@ -1,6 +1,5 @@
 """The tasks that ended in `error`, grouped by cause. They leave no episode, so no list has them."""
 
-import re
 import time
 from collections import defaultdict
 
@@ -8,13 +7,12 @@ from markupsafe import Markup
 
 from seasoned.core.records import digest
 from seasoned.dashboard.markup import render
+from seasoned.report.failures import cause_pattern
 from seasoned.service.tasks import TaskService
 from seasoned_client.schemas.service import Finished
 
 _READ = 200
 _EXAMPLES = 3
-_PARTICULARS = re.compile(r"\b\w*\d\w{3,}|\b\d{1,2}\b")
-"""Ids and counts, which differ from task to task. Three digits may be an HTTP status, and stay."""
 
 
 async def errors(service: TaskService, namespace: str, after: int, cause: str) -> Markup:
@@ -22,7 +20,7 @@ async def errors(service: TaskService, namespace: str, after: int, cause: str) -
     page = await service.results(namespace, after, _READ, only_errors=True)
     groups = defaultdict[str, list[Finished]](list)
     for result in reversed(page.results):
-        groups[digest(_PARTICULARS.sub("", result.error or ""))].append(result)
+        groups[digest(cause_pattern(result.error or ""))].append(result)
     more = await service.ledger.finished(namespace, page.next, 1, only_errors=True)
     minute = int(time.time()) // 60 * 60
     return render(

@@ -19,6 +19,13 @@ from seasoned.report.sources import COPIED, EXECUTOR, source_of
 
 _SHORT_ANSWER = 80
 _SAYS_NOTHING = re.compile(r"That \w+ is wrong\b")
+_PARTICULARS = re.compile(
+    r"""
+    (?<!\w)(['"]) [^'"\s]* (?:\ [^'"\s]+){0,2} \1  # A quoted name. A longer quote is a message.
+    | \b(?![45]\d\d\b) \w*\d\w* (?:[,.]\d+)*       # An id or a number, but no HTTP error status.
+    """,
+    re.VERBOSE,
+)
 _STOPS = {
     "empty": ("The reply was empty", "If the model reasons first, raise max_reasoning_tokens."),
     "steps": ("Ran out of steps", "Look for a loop, or raise max_steps."),
@@ -116,7 +123,7 @@ def _kinds(result: Result, used_memory: bool, stock: set[str | None]) -> Iterato
     if result.status == "error":
         cause, again = result.error or "no cause was kept", "Mend it, and run the command again."
         yield _Kind(f"Error: {_line(cause)}", again, 2)
-        yield _Kind(f"Error: {_pattern(cause)}", again, 2)
+        yield _Kind(f"Error: {cause_pattern(cause)}", again, 2)
         yield _Kind(f"Error: {_line(cause)}", again)
         return
     if result.stop in _STOPS:
@@ -131,7 +138,7 @@ def _kinds(result: Result, used_memory: bool, stock: set[str | None]) -> Iterato
     if result.feedback and not _SAYS_NOTHING.match(result.feedback):
         advice = "Open a few to see what they share, and add a lesson about it."
         yield _Kind(_line(result.feedback), advice, 2)
-        yield _Kind(_pattern(result.feedback), advice, 2)
+        yield _Kind(cause_pattern(result.feedback), advice, 2)
     if expected:
         yield _Kind(f"Expected {expected}, answered otherwise", "Add examples of this answer.", 3)
     if answer:
@@ -166,6 +173,6 @@ def _line(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _pattern(text: str) -> str:
-    """Its first line, without the numbers and the quoted names that differ from task to task."""
-    return re.sub(r"""(?<!\w)(['"]).*?\1|\d[\d,]*""", "…", _line(text))
+def cause_pattern(text: str) -> str:
+    """Its first line, without the names, ids and numbers that differ from task to task."""
+    return _PARTICULARS.sub("…", _line(text))
