@@ -16,6 +16,7 @@ from seasoned.stats.lift.log import LiftLog
 from tests import conftest as benches
 from tests.gateway.conftest import chat, exchange, recall, record, said, stored
 from tests.service import conftest as services
+from tests.service.test_outages import Switch, degraded
 from tests.support.programs import program
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -204,6 +205,13 @@ async def test_filters_apply_at_once_and_live_in_the_address(serve, page, monkey
     for text, found in ("zfa04y", run["input"]), ("customer=acme", "acme refund"):
         await search.fill(text)
         await rows(page, found)
+    with monkeypatch.context() as patch:
+        patch.setattr("seasoned.dashboard.listings.MOST_READ", 14)
+        patch.setattr("seasoned.dashboard.listings.MOST_UNASKED", 28)
+        await search.fill("nowhere")
+        await expect(page.locator("#rows")).to_contain_text("34 episodes searched so far. Search f")
+        await page.get_by_role("link", name="Search further").click()
+        await expect(page.locator("#rows")).to_contain_text("No episode matches.")
     await search.fill("airline-7")
     await rows(page, run["input"])
     await page.get_by_label("Search by").select_option("Meaning")
@@ -423,6 +431,30 @@ async def test_conversations_read_as_such_and_their_text_is_inert_on_a_phone(ser
     await expect(page.locator(".thread .user pre")).to_have_text([HOSTILE, "And then?"])
     await press(page, "Wrong")  # The first turn has its conversation's id.
     await expect(page.locator(".thread .badge")).to_have_text(["failed", "unscored"])
+
+
+async def test_a_run_of_agents_a_comment_by_keys_the_cascade_and_a_part_that_is_down(serve, page):
+    rig = await serve(lambda request: "Done.", cascade=0.9, retry_seconds=0.1)
+    for agent in "buyer", "clerk":
+        headers = {"X-Seasoned-Run": "order-7", "X-Seasoned-Agent": agent}
+        await chat(rig, [said("user", f"a job for the {agent}")], headers=headers)
+    await rig.settle()
+    await enter(page, rig, "review?agent=clerk")
+    await expect(page.locator(".card")).to_be_focused()
+    await page.keyboard.type("cSay how many.\n")
+    await expect(page.locator("#told")).to_contain_text("The comment is stored.")
+    await page.get_by_role("link", name="Open it").click()
+    await expect(page.locator(".thread h2")).to_have_text("Run")
+    await expect(page.locator(".turn-head bdi")).to_have_text(["buyer", "clerk"])
+    await expect(page.locator(".current .memory pre")).to_have_text("Say how many.")
+
+    Switch(rig.bench.executor, "complete")
+    await rig.submit("a task")
+    await degraded(rig, "executor")
+    await page.goto(f"{rig.url}/#/overview")
+    await expect(page.locator("#cascade")).to_contain_text("its promise of 90.0% agreement")
+    await expect(page.locator("#notices")).to_contain_text("executor is down: Connection refused.")
+    await expect(page.locator("#parts .troubled")).to_have_text(["halted", "down or slow"])
 
 
 async def test_on_redis_the_queue_is_worked_by_keys_and_a_learner_is_shown(serve, page, redis_url):

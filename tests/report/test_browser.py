@@ -149,6 +149,11 @@ def test_guidance_comes_with_the_episodes_that_it_was_written_from(made, visit):
     assert "no longer stored" not in card.text_content().lower()
 
 
+def test_the_methods_state_is_in_words(made, visit):
+    memory = text(visit(made.second.report), "#memory")
+    assert "Write guidance from similar episodes 100.0%" in memory and "shares." not in memory
+
+
 def test_rates_after_retries_are_labelled_beside_those_of_first_attempts(made, visit):
     page = visit(made.second.report)
     tile = text(page, "#verdict .tiles > div:has-text('no memory')")
@@ -175,6 +180,8 @@ def test_the_answers_come_first_and_a_kind_of_failure_leads_to_its_tasks(made, v
     page = visit(made.first.report)
     assert text(page, "#verdict h2") == "Memory helped: +85.0 points"
     assert f"which cost {made.first.cost:.2f}" in text(page, "#spending")
+    each = made.first.eval.per_task.cost - made.first.eval.baseline_per_task.cost
+    assert f"so 1,000 tasks cost {1000 * each:.2f} more" in text(page, "#spending")
     assert "The executor, shown memory 20 85.0%" in text(page, "#answered-by")
     assert page.locator("#episodes").bounding_box()["y"] < 1300
     page.locator("#failures a").first.click()
@@ -219,6 +226,7 @@ def test_the_command_lists_the_runs_and_opens_any(made, monkeypatch):
     ]
     assert json.loads(report("2", "--json").stdout) == made.second.model_dump(mode="json")
     assert re.search(r"Memory helped\..*\n5 .*not finished", report().stdout, re.DOTALL)
+    assert re.search(r"^3 .*used no memory$", report("--list").stdout, re.MULTILINE)
     with pytest.raises(InputError, match="has no run 9"):
         report("9")
 

@@ -22,6 +22,8 @@ Typed = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000)
 ROWS = 25
 NEAREST = 50
 MOST_READ = 1000
+MOST_UNASKED = 10_000
+"""A search that finds nothing asks whether to go on, each time that it has read this many."""
 
 _ONLY = {
     "episode": ("failed", "succeeded", "unscored", "judged", "imported", "quarantined"),
@@ -46,6 +48,8 @@ class Asked(BaseModel):
     related: Annotated[str, Field(pattern=r"^((shown|by|conversation|run):.{1,200})?$")] = ""
     """A label that ties the records to another one."""
     after: Annotated[str, Field(pattern=r"^([0-9]{1,15}-.{1,200})?$")] = ""
+    searched: Annotated[int, Field(ge=0, lt=10**12)] = 0
+    """How many records before `after` were read without a match."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class _Rows:
     found: Found
     next: Place | None = None
     note: str = ""
+    searched: int = 0
+    """If nothing was found, how many records have been read without a match."""
     problem: str = ""
 
 
@@ -61,7 +67,8 @@ async def listing(memory: MemoryService, kind: str, asked: Asked) -> Markup:
         rows = await _rows(memory, kind, asked)
     except InputError as error:  # It goes below the filters, which are needed to mend it.
         rows = _Rows([], problem=str(error))
-    store, query = (await memory.lineage()).store, asked.model_dump(mode="json", exclude={"after"})
+    store = (await memory.lineage()).store
+    query = asked.model_dump(mode="json", exclude={"after", "searched"})
     return render(
         "listing.html",
         kind=kind,
@@ -70,6 +77,7 @@ async def listing(memory: MemoryService, kind: str, asked: Asked) -> Markup:
         narrowed=any(value for name, value in query.items() if name != "by"),
         rows=rows,
         next=rows.next and f"{rows.next.born}-{rows.next.id}",
+        goes_on=rows.searched // MOST_UNASKED == asked.searched // MOST_UNASKED,
         choices=_ONLY[kind],
         pending=kind == "lesson" and await store.count(memory.namespace, ["lesson", "pending"]),
         settings=memory.service.settings,
@@ -94,6 +102,7 @@ async def _rows(memory: MemoryService, kind: str, asked: Asked) -> _Rows:
         note = f"Showing {kind}s whose metadata has {asked.search}."
     named = await _named(memory, search, wanted) if search else {}
     first: Found = [] if asked.after else [(record, None) for record in named.values()]
+    searched = 0
     if search and asked.by:
         found, following = await memory.browse(wanted, search, NEAREST), None
     else:
@@ -102,9 +111,11 @@ async def _rows(memory: MemoryService, kind: str, asked: Asked) -> _Rows:
         wanted = replace(wanted, contains=search)
         page = await newest(await memory.lineage(), wanted, ROWS, after, MOST_READ)
         found, following = [(record, None) for record in page.records], page.next
+        searched = 0 if found else asked.searched + page.read
         if following and len(found) < ROWS:
             note = f"Older {kind}s have not been searched yet."
-    return _Rows(first + [row for row in found if row[0].id not in named], following, note)
+    found = first + [row for row in found if row[0].id not in named]
+    return _Rows(found, following, note, searched)
 
 
 def _filter(kind: str, asked: Asked) -> Filter:

@@ -62,8 +62,8 @@ def money_change(cost: Difference) -> str:
     if low <= 0:
         return ""
     return (
-        f"Over 1,000 tasks it {verb} {money(1000 * size)} ({money(1000 * low)} to "
-        f"{money(1000 * high)}), at the executor's prices."
+        f"At the executor's prices, it {verb} {money(1000 * size)} ({money(1000 * low)} to "
+        f"{money(1000 * high)}) for every 1,000 tasks."
     )
 
 

@@ -21,6 +21,7 @@ class RunLine(Record):
     state: RunState
     started: float | None
     memory: str
+    used_memory: bool = True
     tasks: int
     mean_reward: float | None
     verdict: Verdict
@@ -38,6 +39,7 @@ class RunLine(Record):
             state=run.state,
             started=run.started,
             memory=run.profile["memory"],
+            used_memory=run.used_memory,
             tasks=summary.tasks,
             mean_reward=summary.mean_reward,
             verdict=summary.verdict,
@@ -85,6 +87,8 @@ def runs_text(lines: Sequence[RunLine]) -> str:
 def _cells(line: RunLine) -> list[str]:
     clear = line.verdict in ("helped", "hurt")
     verdict = line.verdict + (f", {points(line.lift)}" if clear and line.lift else "")
+    if not line.used_memory:
+        verdict = "used no memory"
     return [
         str(line.number),
         date(line.started),

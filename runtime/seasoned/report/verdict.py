@@ -195,8 +195,8 @@ def _per_task(summary: Summary) -> str:
     else:
         return ""
     if extra:
-        text += f", which {'adds' if extra > 0 else 'saves'} {money(1000 * abs(extra))}"
-        text += " on 1,000 tasks"
+        text += f", so 1,000 tasks cost {money(1000 * abs(extra))} "
+        text += "more" if extra > 0 else "less"
     return f"{text}."
 
 

@@ -134,8 +134,8 @@ def cascade_summary(cascade: CascadeFigures) -> list[str]:
     did, saved = "would have " if cascade.shadow else "", cascade.saved
     tiers = ", ".join(f"{plain(tier)} {percent(share)}" for tier, share in cascade.tiers.items())
     lines = [
-        f"{percent(cascade.share)} of {counted(cascade.tasks, 'task')} {did}skipped the executor "
-        f"({tiers or 'none yet'})."
+        f"{percent(cascade.share)} of {counted(cascade.tasks, 'task')} {did}skipped the executor."
+        + (f" Answered by: {tiers}." if tiers else "")
     ]
     promise = f"promise of {percent(cascade.target)} agreement"
     if agreement := cascade.agreement:
@@ -147,7 +147,8 @@ def cascade_summary(cascade: CascadeFigures) -> list[str]:
             f"The {promise} is for those answers and the audits together.",
         ]
     else:
-        lines.append(f"It serves once audits support its {promise}: {cascade.audits:,} so far.")
+        audits = counted(cascade.audits, "audit")
+        lines.append(f"It will answer once audits support its {promise}. It has had {audits}.")
     if cascade.corrected:
         lines.append(f"People corrected {counted(cascade.corrected, 'answer')}, counted apart.")
     return [*lines, _savings(saved, did), *filter(None, (saved.note, cascade.alert))]

@@ -87,6 +87,8 @@ class Page:
     records: list[Stored]
     next: Place | None
     """Pass it as `after` for the following page. None after the last."""
+    read: int
+    """How many records were looked at."""
 
 
 async def browse(experience: Experience, wanted: Filter, text: str | None, limit: int) -> Found:
@@ -114,11 +116,12 @@ async def newest(
         places = {e.id: _place(e) for e in entries if wanted.passes_summary(e.summary)}
         ids = list(places) if wanted.contains else list(places)[: limit + 1 - len(found)]
         found += [(places[r.id], r) for r in await lineage.load(ids) if wanted.passes_text(r)]
+        read += len(entries)
         if len(found) > limit:
-            return Page([record for _, record in found[:limit]], found[limit - 1][0])
-        if most_read and (read := read + len(entries)) >= most_read:
-            return Page([record for _, record in found], _place(entries[-1]))
-    return Page([record for _, record in found], None)
+            return Page([record for _, record in found[:limit]], found[limit - 1][0], read)
+        if most_read and read >= most_read:
+            return Page([record for _, record in found], _place(entries[-1]), read)
+    return Page([record for _, record in found], None, read)
 
 
 async def _nearest(lineage: Lineage, wanted: Filter, vector: Vector, limit: int) -> Found:
