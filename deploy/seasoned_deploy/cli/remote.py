@@ -38,12 +38,17 @@ def submit(
         output.print_tasks(_selected(file, settings))
         return
     with connect(settings, patient=True) as client:
-        ids = client.submit(sent := _selected(_as_begun(client, file, settings), settings))
-        states = _follow(client, ids) if wait or out else []
+        file = _as_begun(client, file, settings)
+        for _ in _selected(
+            file, settings
+        ):  # Whatever the service would refuse, before any is sent.
+            pass
+        ids = client.submit(_selected(file, settings))
+        states = _follow(client, ids) if wait or out else ()
     if out:
-        expected = {task.id: task.expected for task in sent}
-        rows = (state.model_dump() | {"expected": expected.get(state.id)} for state in states)
-        out.write_text("".join(f"{json_format.dumps(row)}\n" for row in rows), encoding="utf-8")
+        rows = (each.model_dump() | {"expected": file.tasks[each.id].expected} for each in states)
+        with out.open("w", encoding="utf-8") as written:
+            written.writelines(f"{json_format.dumps(row)}\n" for row in rows)
     counts = Counter(state.status for state in states)
     ended = "".join(f", {count:,} {status}" for status, count in counts.most_common())
     fields = {"ids": ids, "tasks": counts if states else None}
@@ -164,26 +169,27 @@ def _as_begun(client: "Client", file: "TaskFile", settings: Settings) -> "TaskFi
     return former
 
 
-def _selected(file: "TaskFile", settings: Settings) -> list["NewTask"]:
+def _selected(file: "TaskFile", settings: Settings) -> Iterator["NewTask"]:
     from seasoned.client import NewTask
     from seasoned.runner.taskfile.workload import select
 
     named = "env" in settings.model_fields_set and ":" not in settings.env
-    return [
+    return (
         NewTask.model_validate(task.model_dump() | {"env": settings.env if named else None})
         for task in select(file, settings, settings.limit)
-    ]
+    )
 
 
-def _follow(client: "Client", ids: Sequence[str]) -> list["TaskState"]:
+def _follow(client: "Client", ids: Sequence[str]) -> Sequence["TaskState"]:
     from seasoned.report.display import ProgressDisplay
+    from seasoned.runner.on_disk import DiskDict
 
-    states = []
+    states: DiskDict[TaskState] = DiskDict()
     with ProgressDisplay() as display:
         display.begin("Running", len(ids))
         for state in client.wait(ids):
-            states.append(state)
+            states[state.id] = state
             display.advance(
                 [Result(id="", input="", status=state.status, first_reward=state.reward)]
             )
-    return states
+    return states.listed()

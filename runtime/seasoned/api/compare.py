@@ -45,7 +45,7 @@ async def _write(session: Session, comparison: Comparison, with_reports: bool = 
         findings = findings.model_copy(update={"arms": tuple(linked)})
     # Adding an arm or a seed goes on with the same comparison, so only the tasks name it.
     files = next(iter(arms)).any_run.workload.files
-    own = digest(*(tasks_digest(list(file.tasks.values())) for file in files))[:8]
+    own = digest(*(tasks_digest(file.tasks.listed()) for file in files))[:8]
     settings = comparison.settings
     return write_files(findings, settings.home / "comparisons", settings.namespace, own)
 

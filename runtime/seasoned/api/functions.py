@@ -62,16 +62,17 @@ async def _solve(solve: SolveFunction, input: str, guidance: str) -> str:
 
 def _scored_by(score: ScoreFunction, workload: Workload) -> type[Environment]:
     base = environment_class(workload.settings)
-    rows = {
-        (id, task.fingerprint): file.rows[id]
-        for read in workload.files
-        for file in (read, read.under_former_ids())
-        for id, task in file.tasks.items()
-    }
+    files = [file for read in workload.files for file in (read, read.under_former_ids())]
+
+    def row_of(task: Task) -> Row:
+        """The stream and the held-out tasks may use one id for different tasks."""
+        having = (file for file in reversed(files) if task.id in file.tasks)
+        file = next(each for each in having if each.tasks[task.id].fingerprint == task.fingerprint)
+        return file.rows[task.id]
 
     async def scored(self: Environment, reply: str) -> Score:
         task, settings = self.task, self.settings
-        row = rows[task.id, task.fingerprint]
+        row = row_of(task)
         reward = await _call("score", score, GivenTask(task, row), reply)
         if not (hasattr(reward, "__float__") and 0 <= reward <= 1):
             raise IsolatedError(

@@ -93,14 +93,14 @@ async def run_and_report(
         except asyncio.CancelledError:
             if opened:
                 with suppress(SeasonedError):
-                    await write_results(settings, ledger, experience, None, workload.tasks)
+                    await write_results(settings, ledger, experience, None, workload.by_id)
             raise
         except HaltError as error:
             if not opened:  # The latest run is then an earlier one.
                 raise
             halt = error
         try:
-            return await write_results(settings, ledger, experience, out, workload.tasks), halt
+            return await write_results(settings, ledger, experience, out, workload.by_id), halt
         except SeasonedError as error:
             raise halt or error from None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -31,6 +32,15 @@ Origin = Literal["task", "proxied", "recorded", "imported"]
 def digest(*parts: JsonValue) -> str:
     """A short name that is the same in every process for the same parts."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def digest_of_many(texts: Iterable[str]) -> str:
+    """`digest(*texts)`, without holding them all."""
+    hashed = hashlib.sha256(b"[")
+    for number, text in enumerate(texts):
+        hashed.update(f"{', ' if number else ''}{json.dumps(text)}".encode())
+    hashed.update(b"]")
+    return hashed.hexdigest()[:20]
 
 
 class Record(BaseModel):

@@ -105,12 +105,14 @@ class _CardWriter:
         self.prompts: dict[str, str] = {}
 
     async def cards(self, group: TaskGroup) -> list[Markup]:
-        chosen, kinds = _sample(group, self._limits), [set(ids) for ids in group.kinds]
+        chosen = _sample(group, self._limits)
+        wanted = set(chosen)
+        kinds = [wanted.intersection(ids) for ids in group.kinds]
         attempts = {
             label: await self._attempts(queue, [results[id] for id in chosen if id in results])
             for label, (queue, results) in group.arms.items()
         }
-        numbers = {id: number for number, id in enumerate(group.results, 1)}
+        numbers = {id: number for number, id in enumerate(group.results, 1) if id in wanted}
         cards, room = {}, self._limits.characters * len(group.arms)
         for id in chosen:
             arms = {label: each[id] for label, (_, each) in group.arms.items() if id in each}

@@ -5,11 +5,14 @@ first that it shares with enough others. A task with wrong fields is in the kind
 """
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from seasoned.core.records import Record, Result
 from seasoned.core.text import clip
@@ -79,13 +82,17 @@ def recent_tasks(tasks: int) -> int:
 def group_failures(results: RunResults, used_memory: bool) -> list[FailureGroup]:
     """Those that still fail most come first, since memory may have mended the earlier ones."""
     first_recent = len(results.stream) - recent_tasks(len(results.stream))
-    placed = [*enumerate(results.stream.values()), *((-1, r) for r in results.with_memory.values())]
-    stock = _stock_answers([each for _, each in placed])
-    failed = [(at, r, [*_kinds(r, used_memory, stock)]) for at, r in placed if _counts(r)]
-    shared = Counter(kind for _, _, kinds in failed for kind in kinds)
+    stock = _stock_answers(chain(results.stream.values(), results.with_memory.values()))
+
+    def failed() -> Iterator[tuple[int, Result, Iterator[_Kind]]]:
+        held_out = ((-1, each) for each in results.with_memory.values())
+        placed = chain(enumerate(results.stream.values()), held_out)
+        return ((at, r, _kinds(r, used_memory, stock)) for at, r in placed if _counts(r))
+
+    shared = _repeats(array("q", (hash(kind) for _, _, kinds in failed() for kind in kinds)))
     groups: dict[_Kind, FailureGroup] = {}
-    for at, result, kinds in failed:
-        chosen = next(kind for kind in kinds if shared[kind] >= kind.fewest)
+    for at, result, kinds in failed():
+        chosen = next(kind for kind in kinds if shared.get(hash(kind), 1) >= kind.fewest)
         for kind in _wrong_fields(result) or [chosen]:
             group = groups.setdefault(kind, FailureGroup(kind.label, kind.advice))
             (group.held_out if at < 0 else group.stream).append(result.id)
@@ -100,12 +107,23 @@ def _counts(result: Result) -> bool:
     return failed and result.input != FORGOTTEN
 
 
-def _stock_answers(results: Sequence[Result]) -> set[str | None]:
-    """Such as "I don't know": never right, and given in place of several different answers."""
-    wrong = {(each.output, each.expected) for each in results if each.status == "failed"}
-    replaced = Counter(output for output, _ in wrong)
-    right = {answer for each in results for answer in each.expected}
-    return {output for output, count in replaced.items() if count > 2 and output not in right}
+def _repeats(hashes: Sequence[int]) -> dict[int, int]:
+    """Counts those that occur more than once. A long stream has too many texts to keep them."""
+    values, counts = np.unique(hashes, return_counts=True)
+    return dict(zip(values[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True))
+
+
+def _stock_answers(results: Iterable[Result]) -> set[int]:
+    """Hashes of answers like "I don't know": never right, and given for several right ones."""
+    outputs, confusions, right = array("q"), array("q"), array("q")
+    for result in results:
+        right.extend(map(hash, result.expected))
+        if result.status == "failed":
+            outputs.append(hash(result.output))
+            confusions.append(hash((result.output, result.expected)))
+    distinct = np.asarray(outputs)[np.unique(confusions, return_index=True)[1]]
+    replaced = _repeats(array("q", distinct))
+    return {output for output, count in replaced.items() if count > 2}.difference(right)
 
 
 def _wrong_fields(result: Result) -> list[_Kind]:
@@ -118,7 +136,7 @@ def _wrong_fields(result: Result) -> list[_Kind]:
     ]
 
 
-def _kinds(result: Result, used_memory: bool, stock: set[str | None]) -> Iterator[_Kind]:
+def _kinds(result: Result, used_memory: bool, stock: set[int]) -> Iterator[_Kind]:
     """The last always fits."""
     if result.status == "error":
         cause, again = result.error or "no cause was kept", "Mend it, and run the command again."
@@ -129,7 +147,7 @@ def _kinds(result: Result, used_memory: bool, stock: set[str | None]) -> Iterato
     if result.stop in _STOPS:
         yield _Kind(*_STOPS[result.stop])
     expected, answer = _short(result.expected[0] if result.expected else ""), _short(result.output)
-    if answer and result.output in stock:
+    if answer and hash(result.output) in stock:
         advice = "It may be what the model says when it does not know. Add examples like these."
         yield _Kind(f"Answered {answer}, which is never right", advice)
     if expected and answer:

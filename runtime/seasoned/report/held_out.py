@@ -15,7 +15,7 @@ from seasoned.report.results import (
     success_rate,
     usage_of,
 )
-from seasoned.report.sources import Source, answered_by, sources, without_a_call
+from seasoned.report.sources import Source, Sources
 from seasoned.stats.intervals import Interval, paired_means
 from seasoned.stats.rewards import FieldAccuracy, field_accuracies
 
@@ -78,7 +78,7 @@ def held_out_figures(manifest: Manifest, results: RunResults) -> HeldOut | None:
     if (evaluation := manifest.evaluation) is None:
         return None
     ours, baseline = results.with_memory.values(), results.baseline.values()
-    pairs = results.pairs()
+    pairs, sources = results.pairs(), Sources(ours)
     sides = [a for a, _ in pairs], [b for _, b in pairs]
     outcomes = Counter((a.status, b.status) for a, b in pairs)
     rate, baseline_rate = success_rate(ours), success_rate(baseline)
@@ -108,9 +108,9 @@ def held_out_figures(manifest: Manifest, results: RunResults) -> HeldOut | None:
         baseline_errors=sum(result.status == "error" for result in baseline),
         empty_replies=sum(result.stop == "empty" for result in ours),
         baseline_empty_replies=sum(result.stop == "empty" for result in baseline),
-        answered_by=answered_by(ours),
-        sources=sources(ours),
-        without_a_call=without_a_call(ours),
+        answered_by=sources.answered_by(),
+        sources=sources.listed(),
+        without_a_call=sources.without_a_call,
         paired=len(pairs),
         gained=outcomes["succeeded", "failed"],
         lost=outcomes["failed", "succeeded"],

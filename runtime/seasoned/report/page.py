@@ -1,7 +1,7 @@
 """The report of a run: one HTML file that loads nothing else."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,7 +32,7 @@ async def write_results(
     ledger: Ledger,
     experience: Experience,
     out: Path | None,
-    tasks: Sequence[Task] = (),
+    tasks: Mapping[str, Task] | None = None,
     number: int | None = None,
 ) -> Summary:
     """Write a run's page and `--out`. By default, the latest run's."""

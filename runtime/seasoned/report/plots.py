@@ -1,5 +1,7 @@
 """The charts of a run's page."""
 
+from array import array
+
 from markupsafe import Markup
 
 from seasoned.report import charts
@@ -13,14 +15,17 @@ from seasoned.stats.lift.curve import learning_curve, window_for
 
 
 def curve(results: RunResults, summary: Summary) -> Markup | None:
-    scored = [each for each in results.stream.values() if each.scores.reward is not None]
-    firsts = [each.scores.reward or 0.0 for each in scored]
+    firsts, finals, retried = array("d"), array("d"), False
+    for result in results.stream.values():
+        if (first := result.scores.reward) is not None:
+            firsts.append(first)
+            finals.append(result.reward or 0.0)
+            retried |= result.reward != result.first_reward
     if not firsts:
         return None
     window = window_for(len(firsts))
     series = [Series("First attempt, with 95% interval", learning_curve(firsts, window))]
-    if any(each.reward != each.first_reward for each in scored):
-        finals = [each.reward or 0.0 for each in scored]
+    if retried:
         series.append(Series("After retries", learning_curve(finals, window), band=False))
     if summary.eval and (first := summary.eval.baseline_first_attempt_mean_reward) is not None:
         level = dict.fromkeys((0, len(firsts)), Interval(estimate=first, low=first, high=first))

@@ -4,31 +4,37 @@ Rates are over scored tasks. A task that ended in `error` is in no rate, and is 
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
 from seasoned.core.documents import Manifest
 from seasoned.core.records import Result, Role, Task, Usage
-from seasoned.runner.feeder import known_results
+from seasoned.runner.feeder import each_result, known_results
+from seasoned.runner.on_disk import DiskDict
 from seasoned.stats.intervals import Interval, bounded_mean, wilson
 from seasoned.storage.ledger.base import TaskQueue
 
 _OUT_FIELDS = ("id", "input", "status", "output", "reward", "shown", "error")
+_MOST_IN_MEMORY = 5000
 
 
 @dataclass(frozen=True)
 class RunResults:
     """By id, in the files' order. A task that the ledger lacks is left out."""
 
-    stream: dict[str, Result]
+    stream: Mapping[str, Result]
+    """A long one is on disk, so go through it few times, and without keeping its results."""
     with_memory: dict[str, Result]
     baseline: dict[str, Result]
 
     @classmethod
     async def read(cls, ledger: TaskQueue, namespace: str, manifest: Manifest) -> Self:
-        stream = await known_results(ledger, namespace, manifest.task_ids)
+        long = len(manifest.task_ids) > _MOST_IN_MEMORY
+        stream: DiskDict[Result] | dict[str, Result] = DiskDict() if long else {}
+        async for result in each_result(ledger, namespace, manifest.task_ids):
+            stream[result.id] = result
         if (held_out := manifest.evaluation) is None:
             return cls(stream, {}, {})
         return cls(
@@ -47,10 +53,10 @@ class RunResults:
 
 
 def result_lines(
-    manifest: Manifest, results: RunResults, tasks: Sequence[Task] = ()
+    manifest: Manifest, results: RunResults, tasks: Mapping[str, Task] | None = None
 ) -> Iterator[str]:
     """The lines of `--out`, newline included. `tasks` has the text of those not yet submitted."""
-    given = {task.id: task for task in tasks}
+    given = tasks or {}
     for id in manifest.task_ids:
         task = given.get(id) or Task(id=id, input="")
         result = results.stream.get(id) or Result(id=id, input=task.input, status="queued")

@@ -1,8 +1,7 @@
 """What gave a run's answers, and how well each did."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
-from statistics import fmean
+from collections import Counter
+from collections.abc import Iterable
 
 from seasoned.core.records import Record, Result
 from seasoned.report.results import is_scored
@@ -23,32 +22,36 @@ def source_of(result: Result) -> str:
     return result.answered_by or (COPIED if result.stop == "reused" else EXECUTOR)
 
 
-def answered_by(results: Iterable[Result]) -> dict[str, int]:
-    return dict(Counter(source_of(each) for each in results if each.stop).most_common())
+class Sources:
+    """Adds results up by what gave their answers."""
 
+    def __init__(self, results: Iterable[Result] = ()) -> None:
+        self._tasks, self._scored = Counter[tuple[str, bool]](), Counter[tuple[str, bool]]()
+        self._rewards: dict[tuple[str, bool], float] = {}
+        self.without_a_call = 0
+        """Tasks that were answered from memory, with no call to any model."""
+        self.add(results)
 
-def sources(results: Iterable[Result]) -> list[Source]:
-    """The commonest first."""
-    groups: dict[tuple[str, bool], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.stop:
-            name = source_of(result)
-            groups[name, name == EXECUTOR and bool(result.shown)].append(result)
-    found = [
-        Source(name=name, shown_memory=shown, tasks=len(group), mean_reward=_mean(group))
-        for (name, shown), group in groups.items()
-    ]
-    return sorted(found, key=lambda source: -source.tasks)
+    def add(self, results: Iterable[Result]) -> None:
+        for result in (each for each in results if each.stop):
+            key = (name := source_of(result)), name == EXECUTOR and bool(result.shown)
+            self._tasks[key] += 1
+            if is_scored(result):
+                self._scored[key] += 1
+                self._rewards[key] = self._rewards.get(key, 0.0) + (result.reward or 0.0)
+            if result.stop == "reused":
+                self.without_a_call += not any(usage.calls for usage in result.usage.values())
 
+    def answered_by(self) -> dict[str, int]:
+        names = Counter[str]()
+        for (name, _), tasks in self._tasks.items():
+            names[name] += tasks
+        return dict(names.most_common())
 
-def without_a_call(results: Iterable[Result]) -> int:
-    """Tasks that were answered from memory, with no call to any model."""
-    return sum(
-        each.stop == "reused" and not any(usage.calls for usage in each.usage.values())
-        for each in results
-    )
-
-
-def _mean(results: Collection[Result]) -> float | None:
-    rewards = [each.reward or 0.0 for each in results if is_scored(each)]
-    return fmean(rewards) if rewards else None
+    def listed(self) -> list[Source]:
+        """The commonest first."""
+        means = {key: total / self._scored[key] for key, total in self._rewards.items()}
+        return [
+            Source(name=name, shown_memory=shown, tasks=tasks, mean_reward=means.get((name, shown)))
+            for (name, shown), tasks in self._tasks.most_common()
+        ]

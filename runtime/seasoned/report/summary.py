@@ -1,8 +1,8 @@
 """The figures of one run, read from what it left in the ledger."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
+from statistics import fmean
 from typing import Literal
 
 from seasoned.core.documents import Manifest, RunState
@@ -12,18 +12,11 @@ from seasoned.experience.search import Experience
 from seasoned.models.metering import Tally, combine, since, total
 from seasoned.report.failures import FailureGroup, FailureKind, group_failures
 from seasoned.report.held_out import HeldOut, held_out_figures
-from seasoned.report.results import (
-    RunResults,
-    cost_of,
-    first_attempt_reward,
-    mean_reward,
-    success_rate,
-    usage_of,
-)
-from seasoned.report.sources import Source, answered_by, sources, without_a_call
+from seasoned.report.results import RunResults, cost_of, usage_of
+from seasoned.report.sources import Source
+from seasoned.report.totals import StreamTotals
 from seasoned.runner.standing import MemorySize, Standing
-from seasoned.stats.intervals import Interval
-from seasoned.stats.lift.run import RunLift
+from seasoned.stats.intervals import Interval, bounded_mean
 from seasoned.stats.rewards import FieldAccuracy, field_accuracies, has_partial_credit
 from seasoned.storage.ledger.base import Ledger
 from seasoned_client.schemas.cascade import CascadeFigures
@@ -123,15 +116,16 @@ async def summary_of(
     failures: Sequence[FailureGroup],
 ) -> Summary:
     """For the run's page, which needs the standing and the failures itself too."""
-    stream = results.stream.values()
-    statuses = Counter(result.status for result in stream)
+    stream = StreamTotals(manifest, results.stream.values())
+    statuses, firsts = stream.statuses, stream.first_rewards
     ended = statuses["succeeded"] + statuses["failed"] + statuses["error"] + statuses["unscored"]
     unfinished = len(manifest.task_ids) - ended
-    rate, reward = success_rate(stream), mean_reward(stream)
-    first_rewards = (each.first_reward for each in stream if each.first_reward is not None)
-    firsts = [each >= manifest.success_threshold for each in first_rewards]
+    reward = bounded_mean(stream.rewards) if stream.rewards else None
+    first_successes = sum(each >= manifest.success_threshold for each in firsts)
+    # An answer with fields counts as partial credit, so other streams need not be read again.
+    with_fields = results.stream.values() if stream.partial_credit else ()
     usage = await _usage(ledger, namespace, manifest)
-    held_out, lift = held_out_figures(manifest, results), _own_lift(manifest, results, standing)
+    held_out, lift = held_out_figures(manifest, results), _own_lift(manifest, stream, standing)
     deciding = _deciding_lift(manifest.used_memory, held_out, lift)
     state = manifest.state or ("interrupted" if unfinished else "finished")
     return Summary(
@@ -143,22 +137,21 @@ async def summary_of(
         errors=statuses["error"],
         unscored=statuses["unscored"],
         unfinished=unfinished,
-        success_rate=rate.estimate if rate else None,
-        first_attempt_success_rate=sum(firsts) / len(firsts) if firsts else None,
-        partial_credit=has_partial_credit(
-            chain(stream, results.with_memory.values(), results.baseline.values())
-        ),
+        success_rate=statuses["succeeded"] / len(stream.rewards) if reward else None,
+        first_attempt_success_rate=first_successes / len(firsts) if firsts else None,
+        partial_credit=stream.partial_credit
+        or has_partial_credit(chain(results.with_memory.values(), results.baseline.values())),
         mean_reward=reward.estimate if reward else None,
-        first_attempt_mean_reward=first_attempt_reward(stream),
+        first_attempt_mean_reward=fmean(firsts) if firsts else None,
         reward_interval=reward,
-        fields=field_accuracies(each.fields for each in stream if each.fields),
-        answered_by=answered_by(stream),
-        sources=sources(stream),
-        without_a_call=without_a_call(stream),
+        fields=field_accuracies(each.fields for each in with_fields if each.fields),
+        answered_by=stream.sources.answered_by(),
+        sources=stream.sources.listed(),
+        without_a_call=stream.sources.without_a_call,
         failures=[group.kind for group in failures[:FAILURE_KINDS]],
-        empty_replies=sum(result.stop == "empty" for result in stream),
+        empty_replies=stream.empty_replies,
         unreadable_replies=total(usage).unreadable,
-        llm_calls=_stream_calls(usage, results),
+        llm_calls=_stream_calls(usage, stream.usage, results),
         usage=usage,
         cost=cost_of(usage, manifest),
         seconds=manifest.seconds,
@@ -187,14 +180,12 @@ def _deciding_lift(
     return live.leading if live else None
 
 
-def _own_lift(manifest: Manifest, results: RunResults, standing: Standing) -> Lift | None:
-    own = RunLift(manifest.profile.get("model", ""), manifest.holdout, manifest.seed)
-    own.add(results.stream.values())
-    lift = own.lift(manifest.prices.get("executor"))
+def _own_lift(manifest: Manifest, stream: StreamTotals, standing: Standing) -> Lift | None:
+    lift = stream.lift.lift(manifest.prices.get("executor"))
     if lift or manifest.started is not None or not (manifest.used_memory and standing.lift):
         return lift
     # Format 1 kept only the namespace's lift, which is another run's too if it has more tasks.
-    return standing.lift if lift_tasks(standing.lift) <= len(results.stream) else None
+    return standing.lift if lift_tasks(standing.lift) <= stream.statuses.total() else None
 
 
 async def _usage(ledger: Ledger, namespace: str, manifest: Manifest) -> Tally:
@@ -205,9 +196,8 @@ async def _usage(ledger: Ledger, namespace: str, manifest: Manifest) -> Tally:
     )
 
 
-def _stream_calls(usage: Tally, results: RunResults) -> int:
+def _stream_calls(usage: Tally, stream: Tally, results: RunResults) -> int:
     """Not the run's total, which also counts evaluations that have since been replaced."""
-    stream = usage_of(results.stream.values())
     held_out = usage_of([*results.with_memory.values(), *results.baseline.values()])
     others = since(usage, combine(stream, held_out))
     learning = sum(max(rest.calls, 0) for role, rest in others.items() if role != "executor")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from seasoned.core.documents import Evaluation, Queue
-from seasoned.core.records import Record, Task, digest
+from seasoned.core.records import Record, Task, digest, digest_of_many
 from seasoned.runner.taskfile import Workload
 from seasoned.storage.view import View
 
@@ -72,4 +72,4 @@ def changed_settings(record: Record, left_out: set[str]) -> JsonValue:
 
 
 def tasks_digest(tasks: Sequence[Task]) -> str:
-    return digest(*(f"{task.id} {task.fingerprint}" for task in tasks))
+    return digest_of_many(f"{task.id} {task.fingerprint}" for task in tasks)

@@ -3,23 +3,27 @@
 Workers never wait for the consolidator. The bound on how far memory lags is kept here instead.
 """
 
+from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Protocol
 
+from seasoned.core.batching import batched
 from seasoned.core.concurrency import Pace, outlast
 from seasoned.core.documents import Queue
 from seasoned.core.errors import HaltError, QueueFullError
 from seasoned.core.plugins import holdout_share
-from seasoned.core.records import Result, Task
+from seasoned.core.records import Result, Status, Task
 from seasoned.core.settings import Settings
+from seasoned.runner.on_disk import DiskDict
 from seasoned.stats.lift.run import RunLift
 from seasoned.storage.ledger.base import Ledger, TaskQueue
 from seasoned.storage.view import View
 from seasoned_client.schemas.lift import Lift
 
 _UNFINISHED = ("queued", "running")
-_PAGE = 1000
+_PAGE = 256
 
 
 class Observer(Protocol):
@@ -32,12 +36,25 @@ class Observer(Protocol):
     def say(self, text: str) -> None: ...
 
 
-async def known_results(ledger: TaskQueue, queue: str, ids: Sequence[str]) -> dict[str, Result]:
+async def each_result(ledger: TaskQueue, queue: str, ids: Iterable[str]) -> AsyncIterator[Result]:
     """The results of those tasks that the queue has, in the order of `ids`."""
-    known: dict[str, Result] = {}
-    for start in range(0, len(ids), _PAGE):
-        known |= await ledger.results(queue, ids[start : start + _PAGE])
-    return {id: known[id] for id in ids if id in known}
+    for page in batched(ids, _PAGE):
+        known = await ledger.results(queue, page)
+        for id in filter(known.__contains__, page):
+            yield known[id]
+
+
+async def known_results(ledger: TaskQueue, queue: str, ids: Iterable[str]) -> dict[str, Result]:
+    return {result.id: result async for result in each_result(ledger, queue, ids)}
+
+
+async def known_statuses(ledger: TaskQueue, queue: str, ids: Iterable[str]) -> dict[str, Status]:
+    """It shares its keys with `ids`, so that it stays small for a long stream."""
+    statuses: dict[str, Status] = {}
+    for page in batched(ids, _PAGE):
+        known = await ledger.results(queue, page)
+        statuses |= {id: known[id].status for id in page if id in known}
+    return statuses
 
 
 class Feeder:
@@ -45,8 +62,10 @@ class Feeder:
         self, settings: Settings, ledger: Ledger, queue: Queue, observer: Observer
     ) -> None:
         self._settings, self._ledger, self._queue = settings, ledger, queue
-        self._observer = observer
+        self._observer, self._window = observer, min(settings.window, settings.ledger.queue)
+        self._unread: Iterator[Task] = iter(())
         self._waiting: deque[Task] = deque()
+        """The next few of those still to submit. It is empty only once `_unread` is."""
         self._errored: set[str] = set()
         self._open: dict[str, Task] = {}
         self._lift = RunLift(settings.profile()["model"], holdout_share(settings), settings.seed)
@@ -54,25 +73,27 @@ class Feeder:
     async def open(self, tasks: Sequence[Task], label: str) -> bool:
         """Load the results of earlier runs. True if anything is left to do."""
         ledger, queue = self._ledger, self._queue.name
-        ours = {task.id for task in tasks}
-        await ledger.withdraw(
-            queue, [id for id in await ledger.unfinished(queue) if id not in ours]
-        )
-        known, done = await known_results(ledger, queue, [task.id for task in tasks]), []
-        for task in tasks:
-            result = known.get(task.id)
-            if result is None:
-                self._waiting.append(task)
-            elif result.status in _UNFINISHED:
-                self._open[task.id] = task
-            elif result.status == "error":
-                self._errored.add(task.id)
-            else:
-                done.append(result)
+        strays = dict.fromkeys(await ledger.unfinished(queue))
+        done, new, again = DiskDict[Result](), array("I"), array("I")
+        for page in batched(enumerate(tasks), _PAGE):
+            known = await ledger.results(queue, [task.id for _, task in page])
+            for index, task in page:
+                strays.pop(task.id, None)
+                if (result := known.get(task.id)) is None:
+                    new.append(index)
+                elif result.status in _UNFINISHED:
+                    self._open[task.id] = task
+                elif result.status == "error":
+                    self._errored.add(task.id)
+                    again.append(index)
+                else:
+                    done[task.id] = result
+        await ledger.withdraw(queue, list(strays))
         # Last, so that tasks which can never succeed do not stand in the way of the others.
-        self._waiting.extend(task for task in tasks if task.id in self._errored)
+        self._unread = (tasks[index] for index in new + again)
+        self._read_ahead()
         self._observer.begin(label, len(tasks))
-        self._tell(done)
+        self._tell(done.listed())
         return await self._unfinished()
 
     async def feed(self) -> None:
@@ -82,6 +103,9 @@ class Feeder:
             busy = await outlast(self._collect, self._settings)
             busy |= await outlast(self._submit, self._settings)
             await pace.rest(busy)
+
+    def _read_ahead(self) -> None:
+        self._waiting.extend(islice(self._unread, max(self._window - len(self._waiting), 0)))
 
     async def _unfinished(self) -> bool:
         return bool(self._waiting or self._open or await self._lag())
@@ -108,8 +132,7 @@ class Feeder:
         self._observer.advance(results)
 
     async def _submit(self) -> bool:
-        settings, ledger, queue = self._settings, self._ledger, self._queue.name
-        window = min(settings.window, settings.ledger.queue)
+        ledger, queue, window = self._ledger, self._queue.name, self._window
         room = min(window - len(self._open), len(self._waiting))
         if room > 0:
             room = min(room, window - len(self._open) - await self._lag())
@@ -127,6 +150,7 @@ class Feeder:
             return False
         for task in batch:
             self._open[task.id] = self._waiting.popleft()
+        self._read_ahead()
         return True
 
     async def _lag(self) -> int:

@@ -13,13 +13,13 @@ from pathlib import Path
 from seasoned.core.documents import EnvironmentSettings, Evaluation, Manifest, Promise
 from seasoned.core.errors import SeasonedError
 from seasoned.core.plugins import AGENTS, ENVIRONMENTS, MEMORIES, holdout_share, uses_memory
-from seasoned.core.records import Record, Result
+from seasoned.core.records import Record, Status
 from seasoned.core.redaction import Redactor, redact
 from seasoned.core.settings import Settings
 from seasoned.core.text import clip
 from seasoned.experience.resources import Resources
 from seasoned.models.metering import Tally, combine, since
-from seasoned.runner.feeder import known_results
+from seasoned.runner.feeder import known_statuses
 from seasoned.runner.standing import Standing
 from seasoned.runner.taskfile import Workload
 from seasoned.storage.runs import STANDING, Runs, ids_digest
@@ -32,9 +32,9 @@ _DONE = ("succeeded", "failed", "unscored")
 _NOT_RECORDED = {"home", "namespace", "labels", "json_schema", "extra_body", "vllm", "service"}
 
 
-def done_ids(results: Mapping[str, Result]) -> set[str]:
-    """The tasks that no rerun would do again."""
-    return {id for id, result in results.items() if result.status in _DONE}
+def count_done(statuses: Mapping[str, Status]) -> int:
+    """How many of the tasks no rerun would do again."""
+    return sum(status in _DONE for status in statuses.values())
 
 
 class History:
@@ -51,16 +51,15 @@ class History:
             state = "killed" if run.state == "running" else run.state
             await self.close(run.model_copy(update={"state": state}))
 
-    async def resumed_by(self, workload: Workload, known: Mapping[str, Result]) -> Manifest | None:
+    async def resumed_by(self, workload: Workload, known: Mapping[str, Status]) -> Manifest | None:
         """The run of the same tasks, or else of the same file if none that it did was taken out."""
-        ids, entries = {task.id for task in workload.tasks}, (await self.runs.entries())[::-1]
-        same_tasks = ids_digest(ids)
+        same_tasks, entries = ids_digest(workload.task_ids), (await self.runs.entries())[::-1]
         for entry in entries:
             if entry.tasks == same_tasks:
                 return await self.runs.read(entry.number)
         for entry in entries if known else ():
             if Path(entry.file) == Path(workload.source):
-                run = await self.runs.read(entry.number)
+                run, ids = await self.runs.read(entry.number), set(workload.task_ids)
                 missing = [id for id in run.task_ids if id not in ids]
                 overlaps = len(missing) < len(run.task_ids)
                 if overlaps and not await self._done(self._namespace, missing):
@@ -75,17 +74,17 @@ class History:
     async def is_complete(self, evaluation: Evaluation) -> bool:
         queues = evaluation.queues if self._settings.eval_baseline else [evaluation.memory_lane]
         ids = evaluation.task_ids
-        return all([len(await self._done(queue, ids)) == len(ids) for queue in queues])
+        return all([await self._done(queue, ids) == len(ids) for queue in queues])
 
     async def open(
         self,
         workload: Workload,
-        known: Mapping[str, Result],
+        known: Mapping[str, Status],
         resumed: Manifest | None,
         opening_usage: Tally,
         generated: bool,
     ) -> Manifest:
-        settings, ids = self._settings, tuple(task.id for task in workload.tasks)
+        settings, ids = self._settings, workload.task_ids
         run = Manifest(
             number=max((entry.number for entry in await self.runs.entries()), default=0) + 1,
             state="running",
@@ -93,7 +92,7 @@ class History:
             file=workload.source,
             generated=generated,
             task_ids=ids,
-            inherited=len(done_ids(known)),
+            inherited=count_done(known),
             held_out_tasks=len(workload.eval_tasks),
             inputs=_inputs(workload.source, settings, resumed.inputs if resumed else ()),
             profile=settings.profile(),
@@ -148,8 +147,8 @@ class History:
             elif fence := await self._ledger.lead(queue, "run", self._settings.lease_seconds):
                 await self._ledger.trim(queue, fence, await self._ledger.head(queue))
 
-    async def _done(self, queue: str, ids: Sequence[str]) -> set[str]:
-        return done_ids(await known_results(self._ledger, queue, ids))
+    async def _done(self, queue: str, ids: Sequence[str]) -> int:
+        return count_done(await known_statuses(self._ledger, queue, ids))
 
 
 def _inputs(source: str, settings: Settings, earlier: Sequence[str]) -> tuple[str, ...]:

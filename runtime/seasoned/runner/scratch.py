@@ -7,14 +7,21 @@ from contextlib import closing, contextmanager
 from seasoned.core.errors import OutageError
 
 
+def open_scratch(schema: str) -> sqlite3.Connection:
+    """SQLite unlinks its file on opening it, so nothing is left even if the process is killed."""
+    database = sqlite3.connect("", check_same_thread=False)
+    database.executescript(f"PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; {schema}")
+    return database
+
+
+def scratch_error(error: sqlite3.OperationalError) -> OutageError:
+    return OutageError(f"Cannot write a temporary file ({error}): free some disk, or set TMPDIR.")
+
+
 @contextmanager
 def scratch_database(schema: str) -> Iterator[sqlite3.Connection]:
-    """SQLite unlinks its file on opening it, so nothing is left even if the process is killed."""
     try:
-        with closing(sqlite3.connect("", check_same_thread=False)) as database:
-            database.executescript(f"PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; {schema}")
+        with closing(open_scratch(schema)) as database:
             yield database
     except sqlite3.OperationalError as error:
-        raise OutageError(
-            f"Cannot write a temporary file ({error}): free some disk, or set TMPDIR."
-        ) from error
+        raise scratch_error(error) from error

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from seasoned.core.batching import batched
 from seasoned.core.concurrency import race
 from seasoned.core.documents import Evaluation, Manifest, Queue
 from seasoned.core.errors import DeposedError, HaltError, InputError, SpendCapError
@@ -14,51 +15,59 @@ from seasoned.experience.transfer import adopt
 from seasoned.loops.actor_pool import ActorPool
 from seasoned.loops.schedule import Schedule
 from seasoned.runner.evaluation import arms_to_run, plan_evaluation
-from seasoned.runner.feeder import Feeder, Observer, known_results
-from seasoned.runner.history import History, done_ids
+from seasoned.runner.feeder import Feeder, Observer, each_result, known_statuses
+from seasoned.runner.history import History, count_done
 from seasoned.runner.taskfile import Workload
 from seasoned.storage.leadership import Leadership
 from seasoned.storage.ledger.base import Ledger
 from seasoned.storage.namespaces import NamespaceRegistry
 from seasoned.storage.view import View
 
+_PAGE = 256
+
 
 async def as_begun(ledger: Ledger, workload: Workload) -> Workload:
     """If the first release ran some of these tasks, keep the ids that it made for them."""
     for file in workload.files:
-        ids = [id for id in file.former_ids.values() if id not in file.lines]
-        if await known_results(ledger, workload.settings.namespace, ids):
+        ids = (id for id in file.former_ids.values() if id not in file.lines)
+        async for _ in each_result(ledger, workload.settings.namespace, ids):
             return workload.under_former_ids()
     return workload
 
 
 async def check_workload(ledger: Ledger, workload: Workload) -> None:
     """Refuse tasks that could be confused with an earlier run's."""
-    settings, ids = workload.settings, [task.id for task in workload.tasks]
+    settings, ids = workload.settings, workload.task_ids
     served = settings.namespace in (await NamespaceRegistry(ledger).namespaces()).served
     # On Redis the service may be running, and its workers would take this run's tasks.
-    if served and (settings.redis_url or set(await ledger.unfinished(settings.namespace)) - {*ids}):
+    if served and (
+        settings.redis_url or set(await ledger.unfinished(settings.namespace)).difference(ids)
+    ):
         raise InputError(
             f"Namespace {settings.namespace!r} is in use by the service: send it tasks with "
             "`seasoned submit`, or give another --namespace."
         )
-    if conflicts := await ledger.conflicts(settings.namespace, workload.tasks):
-        raise InputError(
-            f"{workload.locate(conflicts[0])}: an earlier run used the id {conflicts[0]!r} for a "
-            "different task. Change the id, or start afresh with another --namespace."
-        )
+    for page in batched(workload.tasks, _PAGE):
+        if conflicts := await ledger.conflicts(settings.namespace, page):
+            raise InputError(
+                f"{workload.locate(conflicts[0])}: an earlier run used the id {conflicts[0]!r} for "
+                "a different task. Change the id, or start afresh with another --namespace."
+            )
     if settings.eval_split:
         await _check_unseen(ledger, workload)
-    results = await known_results(ledger, settings.namespace, ids)
-    for profile in {tuple(result.profile.items()) for result in results.values()}:
-        for name, earlier in profile:
-            if (now := settings.profile().get(name)) and earlier and now != earlier:
+    earlier_profile, earlier_terms = set[tuple[str, str]](), set[tuple[str, str]]()
+    async for result in each_result(ledger, settings.namespace, ids):
+        earlier_profile.update(result.profile.items())
+        earlier_terms.update(result.terms.items())
+    for name, now in settings.profile().items():
+        for earlier in (value for key, value in earlier_profile if key == name):
+            if now and earlier and now != earlier:
                 raise InputError(
                     f"These tasks already ran in namespace {settings.namespace!r} with --{name} "
                     f"{earlier}. To run them with --{name} {now}, give another --namespace."
                 )
     terms = settings.terms()
-    for name, earlier in {term for result in results.values() for term in result.terms.items()}:
+    for name, earlier in earlier_terms:
         if terms.get(name, earlier) != earlier:
             raise InputError(
                 f"These tasks already ran in namespace {settings.namespace!r} with another {name}. "
@@ -68,12 +77,14 @@ async def check_workload(ledger: Ledger, workload: Workload) -> None:
 
 async def _check_unseen(ledger: Ledger, workload: Workload) -> None:
     """An earlier run with a smaller split, or none, streamed tasks that are now held out."""
-    namespace, inputs = workload.settings.namespace, {t.id: t.input for t in workload.eval_tasks}
-    for id, result in (await known_results(ledger, namespace, list(inputs))).items():
-        if result.input == inputs[id]:
+    namespace = workload.settings.namespace
+    for page in batched(workload.eval_tasks, _PAGE):
+        known = await ledger.results(namespace, [task.id for task in page])
+        if seen := [t.id for t in page if t.id in known and known[t.id].input == t.input]:
             raise InputError(
-                f"{workload.locate(id, held_out=True)}: --eval-split holds out this task, but an "
-                f"earlier run in namespace {namespace!r} learned from it. Give another --namespace."
+                f"{workload.locate(seen[0], held_out=True)}: --eval-split holds out this task, but "
+                f"an earlier run in namespace {namespace!r} learned from it. Give another "
+                "--namespace."
             )
 
 
@@ -113,16 +124,16 @@ class Stream:
         await self._resources.experience.open()
         await adopt(ledger, self._resources.store, self._settings)
         await history.close_abandoned()
-        known = await known_results(ledger, namespace, [task.id for task in workload.tasks])
+        known = await known_statuses(ledger, namespace, workload.task_ids)
         resumed = await history.resumed_by(workload, known)
-        learning = len(done_ids(known)) < len(workload.tasks)
+        learning = count_done(known) < len(workload.tasks)
         if resumed and not learning and await self._stands(resumed, workload):
             self._observer.say(f"Run {resumed.number} is finished, and is reported as it ended.")
             await history.runs.save(resumed)
             return resumed
         self._opening = await ledger.charge(namespace, {})
         run = await history.open(workload, known, resumed, self._opening, generated)
-        del known  # A long stream's results take much memory.
+        del known  # It has an item for each task.
         return await self._work(run, workload, learning, begun)
 
     async def _stands(self, run: Manifest, workload: Workload) -> bool:

@@ -8,7 +8,7 @@ from typing import Self
 
 from seasoned.core.documents import MANIFEST, RUNS, Manifest
 from seasoned.core.errors import InputError
-from seasoned.core.records import Record, digest
+from seasoned.core.records import Record, digest_of_many
 from seasoned.storage.ledger.base import KeyValue
 
 RUNS_KEPT = 100
@@ -45,7 +45,7 @@ class _Index(Record):
 
 def ids_digest(ids: Iterable[str]) -> str:
     """The same in any order."""
-    return digest(*sorted(ids))
+    return digest_of_many(sorted(ids))
 
 
 class Runs:

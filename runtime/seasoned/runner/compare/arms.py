@@ -13,7 +13,7 @@ from seasoned.models.connect import ROLES
 from seasoned.runner.compare.plan import ComparisonPlan, Overrides, override
 from seasoned.runner.evaluation import INCIDENTAL, changed_settings, tasks_digest
 from seasoned.runner.taskfile import Workload, load_workload
-from seasoned.runner.taskfile.workload import repeated_tasks_notice, select
+from seasoned.runner.taskfile.workload import prepared, repeated_tasks_notice, select
 
 MAX_RUNS = 1000
 
@@ -161,10 +161,7 @@ def _draft_arms(plan: ComparisonPlan, stream: Workload) -> dict[str, Arm]:
 def _checked(stream: Workload, changes: Overrides) -> Settings:
     settings = override(stream.settings, changes)
     if _OF_ENVIRONMENT.intersection(changes):
-        tasks = [task for file in stream.files for task in file.tasks.values()]
-        environment = plugins.environment_class(settings)
-        settings = environment.infer(list(stream.files[0].tasks.values()), settings)
-        settings = environment.prepare(tasks, settings)
+        settings = prepared(plugins.environment_class(settings), stream.files, settings)
     plugins.make_memory(settings)
     plugins.make_agent(settings)
     return settings

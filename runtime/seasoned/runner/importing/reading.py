@@ -78,7 +78,7 @@ def _read(
     in_array: bool,
 ) -> int:
     """Put another program's records in the spool, and return how many are good."""
-    file, environment = TaskFile(source, {}, {}), environment_named(settings)
+    file, environment = TaskFile(source), environment_named(settings)
     reader = TaskReader(file, settings, environment, environment.reads_expected, spool.occurrence)
     good = 0
     for number, (line, row) in enumerate(rows, 1):

@@ -6,6 +6,8 @@ import unicodedata
 from dataclasses import replace
 
 from seasoned.core.errors import InputError
+from seasoned.core.records import Task
+from seasoned.runner.on_disk import DiskDict
 from seasoned.runner.taskfile.tasks import TaskFile
 
 _WORDS = re.compile(r"\w+")
@@ -17,8 +19,9 @@ def split(file: TaskFile, share: float) -> tuple[TaskFile, TaskFile]:
     A task's side follows from its input's words alone. So duplicates fall together, and no seed,
     order or further row moves a task that memory has seen into the held-out part.
     """
-    held_out = {id: task for id, task in file.tasks.items() if _position(task.input) < share}
-    stream = {id: task for id, task in file.tasks.items() if id not in held_out}
+    stream, held_out = DiskDict[Task](), DiskDict[Task]()
+    for id, task in file.tasks.items():
+        (held_out if _position(task.input) < share else stream)[id] = task
     if not (stream and held_out):
         raise InputError(
             f"{file.source.name}: --eval-split {share:g} holds out {'all' if held_out else 'none'} "

@@ -4,9 +4,8 @@ import hashlib
 import json
 import logging
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 from pydantic import JsonValue, ValidationError
@@ -16,6 +15,7 @@ from seasoned.core.protocols import Environment
 from seasoned.core.records import Task
 from seasoned.core.redaction import Redactor
 from seasoned.core.settings import Settings
+from seasoned.runner.on_disk import DiskDict
 from seasoned.runner.taskfile.alternatives import HINT, as_list, lists_alternatives
 from seasoned.runner.taskfile.cell_types import typed_cells
 from seasoned.runner.taskfile.chat import as_messages, read_chat
@@ -35,12 +35,12 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TaskFile:
     source: Source
-    tasks: dict[str, Task]
+    tasks: DiskDict[Task] = field(default_factory=DiskDict)
     """By id, in the file's order."""
-    lines: dict[str, int]
-    rows: dict[str, Row] = field(default_factory=dict)
+    lines: DiskDict[int] = field(default_factory=DiskDict)
+    rows: DiskDict[Row] = field(default_factory=DiskDict)
     """As they were read, for a caller's own scorer."""
-    former_ids: dict[str, str] = field(default_factory=dict)
+    former_ids: DiskDict[str] = field(default_factory=DiskDict)
     """Where it differs, the id that the first release made, from cells without their types."""
 
     def locate(self, task_id: str) -> str:
@@ -50,14 +50,16 @@ class TaskFile:
         """For resuming what the first release began."""
         if not self.former_ids:
             return self
-        ids = {id: self.former_ids.get(id, id) for id in self.tasks}
-        return replace(
-            self,
-            tasks={old: self.tasks[id].model_copy(update={"id": old}) for id, old in ids.items()},
-            lines={old: self.lines[id] for id, old in ids.items()},
-            rows={old: self.rows[id] for id, old in ids.items() if id in self.rows},
-            former_ids={},
-        )
+        former = type(self)(self.source)
+        for id, task in self.tasks.items():
+            old = self.former_ids.get(id, id)
+            former.tasks[old], former.lines[old] = (
+                task.model_copy(update={"id": old}),
+                self.lines[id],
+            )
+            if id in self.rows:
+                former.rows[old] = self.rows[id]
+        return former
 
 
 def read_tasks(
@@ -68,7 +70,7 @@ def read_tasks(
     try:
         with source.open(settings.encoding) as content:
             source, rows = read_rows(source, content, settings)
-            file = TaskFile(source, {}, {})
+            file = TaskFile(source)
             reader = TaskReader(file, settings, environment, reads_expected)
             for number, (line, row) in enumerate(rows, start=1):
                 if number > MAX_TASKS:
@@ -81,7 +83,7 @@ def read_tasks(
                 except ValueError as error:
                     raise LineError(line, str(error)) from error
                 if own_scorer:
-                    file.rows.setdefault(task.id, row)
+                    file.rows.add(task.id, row)
         return reader.finish()
     except LineError as error:
         raise InputError(f"{source.locate(error.line)}: {error.cause}.") from error
@@ -122,10 +124,10 @@ class TaskReader:
             if former != id:
                 self._file.former_ids[id] = former
         task = self._redact(task) if self._redact else task
-        first_line = self._file.lines.setdefault(task.id, line)
-        first = self._file.tasks.setdefault(task.id, task)
-        if first is not task and first.fingerprint != task.fingerprint:
-            place = f"{self._file.source.unit} {first_line}"
+        if self._file.tasks.add(task.id, task):
+            self._file.lines[task.id] = line
+        elif self._file.tasks[task.id].fingerprint != task.fingerprint:
+            place = f"{self._file.source.unit} {self._file.lines[task.id]}"
             raise ValueError(f"the id {task.id!r} already names a different task, on {place}")
         return task
 
@@ -133,14 +135,14 @@ class TaskReader:
         if not self._file.tasks:
             raise InputError(f"{self._file.source.name}: there are no tasks in it.")
         if self._fields:
-            self._fields.check(min(self._file.lines.values()))
+            self._fields.check(self._file.lines.listed()[0])
         # Tasks need no expected answer, but one that sits in another column must not go unnoticed.
         overlooked = self._reads_expected and any(
             column not in self._known for column in self._columns
         )
         if self._expected not in self._columns and (overlooked or self._expected != "expected"):
             raise LineError(
-                min(self._file.lines.values()),
+                self._file.lines.listed()[0],
                 f"there is no column {self._expected!r} (found {listed(self._columns)}); "
                 "name the column of right answers with --expected-field",
             )
@@ -151,7 +153,7 @@ class TaskReader:
                     f"this row has {column!r} where others have {self._expected!r}; rename it, or "
                     f"add an empty {self._expected!r} to run the task unscored",
                 )
-        last = next(reversed(self._file.tasks.values()))
+        last = self._file.tasks.listed()[-1]
         if _TOTALS.fullmatch(last.input):
             place = self._file.locate(last.id)
             log.warning("%s: this is read as a task. If it is a row of totals, delete it.", place)
@@ -255,11 +257,13 @@ def _made_id(task: Task, data: Row, occurrence: Callable[[str], int]) -> str:
 
 
 def _counter() -> Callable[[str], int]:
-    seen: Counter[str] = Counter()
+    seen = DiskDict[int]()
 
     def count(name: str) -> int:
-        seen[name] += 1
-        return seen[name]
+        if seen.add(name, 1):
+            return 1
+        seen[name] = times = seen[name] + 1
+        return times
 
     return count
 

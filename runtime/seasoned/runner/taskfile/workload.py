@@ -2,7 +2,10 @@
 
 import hashlib
 import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +14,7 @@ from seasoned.core.plugins import ENVIRONMENTS, environment_class
 from seasoned.core.protocols import Environment
 from seasoned.core.records import Task
 from seasoned.core.settings import Settings
+from seasoned.runner.on_disk import Joined
 from seasoned.runner.taskfile.source import Source
 from seasoned.runner.taskfile.split import split
 from seasoned.runner.taskfile.tasks import TaskFile, read_tasks
@@ -22,10 +26,20 @@ log = logging.getLogger(__name__)
 class Workload:
     settings: Settings
     """As the environment's `prepare` left them."""
-    tasks: tuple[Task, ...]
-    eval_tasks: tuple[Task, ...] = ()
+    tasks: Sequence[Task]
+    eval_tasks: Sequence[Task] = ()
+    """A file's tasks stay on disk, so go through them without keeping them."""
     files: tuple[TaskFile, ...] = field(default=(), repr=False, compare=False)
     """The stream's, then the held-out tasks'."""
+
+    @cached_property
+    def task_ids(self) -> tuple[str, ...]:
+        return tuple(task.id for task in self.tasks)
+
+    @property
+    def by_id(self) -> Mapping[str, Task]:
+        """The stream's tasks, and any that a limit left out."""
+        return self.files[0].tasks if self.files else {task.id: task for task in self.tasks}
 
     @property
     def source(self) -> str:
@@ -40,8 +54,8 @@ class Workload:
 
     def repeated(self) -> int:
         """How many held-out tasks are in the stream too, whatever their ids."""
-        streamed = {task.fingerprint for task in self.tasks}
-        return sum(task.fingerprint in streamed for task in self.eval_tasks)
+        held_out = Counter(task.fingerprint for task in self.eval_tasks)
+        return sum(held_out.pop(task.fingerprint, 0) for task in self.tasks)
 
     def under_former_ids(self) -> Self:
         """Ids also decide a shuffled order, and so which tasks a limit takes."""
@@ -91,10 +105,8 @@ def load_workload(
     elif settings.eval_split:
         files = split(files[0], settings.eval_split)
     # Before the limits, so that what `prepare` derives, such as labels, is the same under any.
-    everything = [task for file in files for task in file.tasks.values()]
     try:
-        settings = environment.infer(list(files[0].tasks.values()), settings)
-        settings = environment.prepare(everything, settings)
+        settings = prepared(environment, files, settings)
     except TaskError as error:
         for file in files:
             if file.tasks.get(error.task.id) == error.task:
@@ -109,6 +121,14 @@ def load_workload(
     )
 
 
+def prepared(
+    environment: type[Environment], files: Sequence[TaskFile], settings: Settings
+) -> Settings:
+    """The settings with what the environment makes of the tasks. The stream's file comes first."""
+    settings = environment.infer(files[0].tasks.listed(), settings)
+    return environment.prepare(Joined(file.tasks.listed() for file in files), settings)
+
+
 def read_stream(source: str, settings: Settings, environment: type[Environment]) -> TaskFile:
     """For a command that does not run the tasks, and so does not need such settings as `db`."""
     file = read_tasks(Source(source), settings, environment)
@@ -120,16 +140,16 @@ def read_stream(source: str, settings: Settings, environment: type[Environment])
 
 def read_selected(
     source: str, settings: Settings, environment: type[Environment]
-) -> tuple[Task, ...]:
+) -> Sequence[Task]:
     return select(read_stream(source, settings, environment), settings, settings.limit)
 
 
-def select(file: TaskFile, settings: Settings, limit: int | None) -> tuple[Task, ...]:
-    tasks = list(file.tasks.values())
-    if settings.shuffle:
-        # Ranking by a hash keeps the tasks' order when the file is reordered or grows.
-        tasks.sort(key=lambda task: hashlib.sha256(f"{settings.seed}:{task.id}".encode()).digest())
-    return tuple(tasks[:limit])
+def select(file: TaskFile, settings: Settings, limit: int | None) -> Sequence[Task]:
+    def rank(id: str) -> bytes:
+        """Ranking by a hash keeps the tasks' order when the file is reordered or grows."""
+        return hashlib.sha256(f"{settings.seed}:{id}".encode()).digest()
+
+    return file.tasks.listed(rank if settings.shuffle else None)[:limit]
 
 
 def repeated_tasks_notice(tasks: int) -> str:
