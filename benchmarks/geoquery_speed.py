@@ -52,7 +52,8 @@ def time_loop(name, device, requests):
     return time.perf_counter() - start, answers
 
 
-async def compare(settings, file):
+async def prompts_of_run(settings, file):
+    """Its episodes, and for each an environment and the first request, memory included."""
     tasks = {task.id: task for task in load_workload(file, settings).tasks}
     async with open_storage(settings) as stored:
         experience = stored.experience
@@ -66,6 +67,11 @@ async def compare(settings, file):
         recall = Recall(items=tuple(items[each.id] for each in shown))
         messages = compose(prompt, episode.messages[:1], recall, False, 10**6)
         requests.append(Request(messages=messages, max_tokens=prompt.max_tokens))
+    return episodes, environments, requests
+
+
+async def compare(settings, file):
+    episodes, environments, requests = await prompts_of_run(settings, file)
     model = LocalModel(CPU_MODEL)  # It sets OpenMP up as in a real run.
     await model.context_window()
     await model.close()
@@ -74,8 +80,8 @@ async def compare(settings, file):
     ours = max(e.created + e.seconds for e in episodes) - min(e.created for e in episodes)
     harness.report(
         settings.memory,
-        seasoned_per_second=len(tasks) / ours,
-        loop_per_second=len(tasks) / seconds,
+        seasoned_per_second=len(requests) / ours,
+        loop_per_second=len(requests) / seconds,
         ratio=seconds / ours,
         seasoned_right=sum(episode.succeeded for episode in episodes),
         loop_right=sum(score.reward == 1 for score in scores),

@@ -24,14 +24,15 @@ def model_file(name):
     return Path(hf_hub_download(CPU_MODEL, name))
 
 
-def convert(path):
+def convert(path, weights="Q8_0"):
     """Every layer of this model is plain attention, so it is written as the dense `granite`."""
     config = json.loads(model_file("config.json").read_text())
     partial = path.with_suffix(".partial")
     writer = gguf.GGUFWriter(partial, "granite")
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{weights}"])
     _add_shape(writer, config)
     _add_tokenizer(writer, config)
-    kind = gguf.GGMLQuantizationType.Q8_0
+    kind = gguf.GGMLQuantizationType[weights]
     for name, tensor in _tensors(config):
         values = tensor.float().numpy()
         if values.ndim == 1:
@@ -46,7 +47,6 @@ def convert(path):
 
 
 def _add_shape(writer, config):
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
