@@ -45,7 +45,7 @@ def test_a_seed_fixes_every_byte(tmp_path):
 def test_the_stream_covers_every_family_and_says_that_it_is_generated(workload):
     assert Counter(task.metadata["family"] for task in workload.tasks) == dict.fromkeys(GUESSES, 10)
     assert {task.metadata["family"] for task in workload.eval_tasks} == set(GUESSES)
-    tasks = workload.tasks + workload.eval_tasks
+    tasks = [*workload.tasks, *workload.eval_tasks]
     assert {task.metadata["source"] for task in tasks} == {"generated"}
     assert len({task.id for task in tasks}) == len({task.input for task in tasks}) == 160
 
@@ -61,7 +61,7 @@ def test_a_held_out_query_cannot_be_copied_from_the_stream_but_can_be_adapted(wo
 
 def test_every_query_returns_rows_and_guessing_its_rule_returns_others(workload):
     with database.connect(workload.settings.db) as shop:
-        for task in workload.tasks + workload.eval_tasks:
+        for task in (*workload.tasks, *workload.eval_tasks):
             rows = set(shop.execute(task.expected))
             assert rows and (None,) not in rows
             rule, guesses = GUESSES[task.metadata["family"]]

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from statistics import fmean
 
@@ -38,13 +38,15 @@ class Extract(Environment):
 
     @classmethod
     def infer(cls, stream: Sequence[Task], settings: Settings) -> Settings:
-        examples = [(task.input, answer) for task in stream for answer in _right_answers(task)]
-        if not any(answer for _, answer in examples):
+        def examples() -> Iterator[tuple[str, Object]]:
+            return ((task.input, answer) for task in stream for answer in _right_answers(task))
+
+        if not any(answer for _, answer in examples()):
             return settings
         given = settings.json_schema
-        schema = json.loads(given) if given else infer_schema([answer for _, answer in examples])
+        schema = json.loads(given) if given else infer_schema(answer for _, answer in examples())
         if COPIED not in schema:
-            schema[COPIED] = [*copied_fields(examples)]
+            schema[COPIED] = [*copied_fields(examples())]
         return settings.model_copy(update={"json_schema": json.dumps(schema, ensure_ascii=False)})
 
     @classmethod
