@@ -11,8 +11,8 @@ from seasoned.stats.cascade.trust import Trust
 LEAST_CHANCE = 0.02
 """Auditing never thins out further."""
 
-# The acceptable risk, as a multiple of the promised rate. It rises by 1 once this much is saved.
-_FIRST_RISK, _MOST_RISK, _SAVINGS = 0.8, 8.0, 80
+# The acceptable risk starts at the promised rate, and doubles once this much is saved.
+_SAVINGS, _MOST_RISK = 60, 8.0
 _TILT = 2.0
 
 Confidences = Mapping[str, float]
@@ -35,10 +35,10 @@ def trusted(budget: Budget, trust: Trust, target: float, stated: Confidences) ->
     """The least risky tier, if its risk is acceptable.
 
     An answer that is safer than the promise adds to the budget, and a riskier one draws on it.
-    Savings go first to thinning the audits, so the acceptable risk rises late and steeply.
+    Savings go first to thinning the audits, so the acceptable risk rises slowly at first.
     """
     rate, saved = 1 - target, max(budget.saved(target), 0.0)
-    limit = min(rate * min(_FIRST_RISK + (saved / _SAVINGS) ** 3, _MOST_RISK), max(rate, 0.5))
+    limit = min(rate * min(1 + (saved / _SAVINGS) ** 2, _MOST_RISK), max(rate, 0.5))
     risk, tier = min(((trust.risk(*each), each[0]) for each in stated.items()), default=(1.0, None))
     return tier if risk <= limit else None
 
