@@ -108,6 +108,15 @@ def test_the_promise_holds_where_a_plain_threshold_breaks_it(sized):
     assert below(plain, FIRST_LOOK) > 0.4 * len(plain)
 
 
+def test_it_goes_on_serving_a_long_stream_that_has_many_risky_answers():
+    random = Random(0)
+    risks = [0.002 + 0.75 * random.random() ** 6 for _ in range(60_000)]
+    tasks = [(1 - risk, random.random() >= risk) for risk in risks]
+    run = cascade(tasks, seed=0)
+    assert not run.broken
+    assert run.served > 0.65 * len(tasks)
+
+
 def test_it_backs_off_after_a_third_of_the_answers_change(sized):
     change, delays, wrong, broken = 4000, [], [], []
     for seed in range(sized(3, 100)):

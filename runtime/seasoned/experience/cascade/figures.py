@@ -45,7 +45,7 @@ async def cascade_figures(
         audits=budget.audits,
         disagreed=totals.disagreed,
         unsettled=budget.audits - budget.agreed - totals.disagreed,
-        budget=max(budget.allowed(promise.target) - budget.bound, 0.0),
+        budget=budget.left(promise.target),
         corrected=(await View.read(ledger, namespace)).admission.totals.overruled,
         saved=_saved(totals, skipped, used, prices),
         alert=_alert(totals),

@@ -60,9 +60,9 @@ class Budget:
         """How many of the served answers the promise allows to be wrong."""
         return (1 - target) * (self.served + self.audits) - (self.audits - self.agreed)
 
-    def saved(self, target: float) -> float:
-        """How many more it allows than the audits suggest, before any margin of confidence."""
-        return self.allowed(target) - self.charges[-1] / _LINES[-1][0]
+    def left(self, target: float) -> float:
+        """How many more it allows than the bound."""
+        return max(self.allowed(target) - self.bound, 0.0)
 
     def least_chance(self, target: float) -> float:
         """The smallest chance of an audit that the budget can afford."""

@@ -11,8 +11,8 @@ from seasoned.stats.cascade.trust import Trust
 LEAST_CHANCE = 0.02
 """Auditing never thins out further."""
 
-# The acceptable risk starts at the promised rate, and doubles once this much is saved.
-_SAVINGS, _MOST_RISK = 60, 8.0
+# The acceptable risk starts at the promised rate, and rises by as much for each step of budget.
+_STEP, _MOST_RISK = 8, 8.0
 _TILT = 2.0
 
 Confidences = Mapping[str, float]
@@ -35,10 +35,10 @@ def trusted(budget: Budget, trust: Trust, target: float, stated: Confidences) ->
     """The least risky tier, if its risk is acceptable.
 
     An answer that is safer than the promise adds to the budget, and a riskier one draws on it.
-    Savings go first to thinning the audits, so the acceptable risk rises slowly at first.
+    The limit follows what is left, since a low budget makes audits of all the traffic dense.
     """
-    rate, saved = 1 - target, max(budget.saved(target), 0.0)
-    limit = min(rate * min(1 + (saved / _SAVINGS) ** 2, _MOST_RISK), max(rate, 0.5))
+    rate = 1 - target
+    limit = min(rate * min(1 + budget.left(target) / _STEP, _MOST_RISK), max(rate, 0.5))
     risk, tier = min(((trust.risk(*each), each[0]) for each in stated.items()), default=(1.0, None))
     return tier if risk <= limit else None
 
