@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from typing import Any, TypeVar
-
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
 from seasoned.core.errors import (
     IsolatedError,
@@ -79,29 +78,18 @@ def _warn_once(warning: str, cause: str) -> None:
 
 async def outlast(step: Callable[[], Awaitable[T]], settings: Settings) -> T:
     """Retry a step after each OutageError. Raises StalledError if the outage lasts."""
-
-    def gives_up(state: RetryCallState) -> bool:
-        isolated = isinstance(state.outcome and state.outcome.exception(), IsolatedError)
-        lasted = (state.seconds_since_start or 0) >= settings.outage_seconds
-        return state.attempt_number >= OUTAGE_TRIES and (isolated or lasted)
-
-    def warn(state: RetryCallState) -> None:
-        cause = state.outcome and state.outcome.exception()
-        log.warning("Trying again in %g s: %s", state.upcoming_sleep, cause)
-
-    try:
-        async for attempt in AsyncRetrying(
-            retry=retry_if_exception_type(OutageError),
-            stop=gives_up,
-            wait=wait_exponential(settings.retry_seconds, max=4 * settings.retry_seconds),
-            before_sleep=warn,
-            reraise=True,
-        ):
-            with attempt:
-                outcome = await step()
-    except OutageError as error:
-        raise StalledError(str(error)) from error
-    return outcome
+    began, tries, pause = time.monotonic(), 0, settings.retry_seconds
+    while True:
+        try:
+            return await step()
+        except OutageError as error:
+            tries += 1
+            lasted = time.monotonic() - began >= settings.outage_seconds
+            if tries >= OUTAGE_TRIES and (lasted or isinstance(error, IsolatedError)):
+                raise StalledError(str(error)) from error
+            log.warning("Trying again in %g s: %s", pause, error)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, 4 * settings.retry_seconds)
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -15,6 +15,7 @@ from asyncio import sleep
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
+from random import uniform
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -22,13 +23,6 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from pydantic import ValidationError
 from pydantic_core import from_json
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    retry_if_exception_type,
-    wait_exponential,
-    wait_random,
-)
 
 from seasoned.core.clock import waiting
 from seasoned.core.errors import (
@@ -46,7 +40,7 @@ LONGEST_WAIT = 120.0
 """Seconds that a call waits for a rate limit to pass. Most limits are per minute."""
 CONNECT_TIMEOUT = 10.0
 
-_BACK_OFF = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5)
+_LONGEST_BACK_OFF = 30.0
 # Few servers give this failure a code, and each words it in its own way.
 OVERFLOW = re.compile(
     r"context[ _](length|window|size)|maximum model length|(prompt|input) is too (long|large)"
@@ -107,29 +101,20 @@ class Caller(ABC):
 
         Each try may last `timeouts` times the usual timeout.
         """
-        failures, began = 0, time.monotonic()
-
-        def gives_up(state: RetryCallState) -> bool:
-            nonlocal failures
-            if not self._retries or _failure_of(state).wait > LONGEST_WAIT:
-                return True
-            if isinstance(_failure_of(state), RateLimitError):
-                return state.idle_for >= LONGEST_WAIT
-            failures += 1
-            return failures > self._retries
-
-        async def pause(seconds: float) -> None:
+        began, back_off, failures, paused = time.monotonic(), 0.5, 0, 0.0
+        while True:
+            try:
+                return await self._call_once(path, body, parse, self._timeout * timeouts)
+            except (TransientError, RateLimitError) as error:
+                limited = isinstance(error, RateLimitError)
+                failures += not limited
+                spent = paused >= LONGEST_WAIT if limited else failures > self._retries
+                if spent or not self._retries or error.wait > LONGEST_WAIT:
+                    raise
+                pause = max(back_off + uniform(0, 0.5), error.wait)
             with waiting(since=began):  # Neither failed tries nor pauses use up an agent's time.
-                await sleep(seconds)
-
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type((TransientError, RateLimitError)),
-            stop=gives_up,
-            wait=lambda state: max(_BACK_OFF(state), _failure_of(state).wait),
-            sleep=pause,
-            reraise=True,
-        )
-        return await retrying(self._call_once, path, body, parse, self._timeout * timeouts)
+                await sleep(pause)
+            back_off, paused = min(2 * back_off, _LONGEST_BACK_OFF), paused + pause
 
     @abstractmethod
     async def _send(self, path: str, body: Mapping[str, Any] | None) -> bytes: ...
@@ -294,9 +279,3 @@ def _retry_after(headers: Mapping[str, str]) -> float:
         return float(value)
     date = parsedate_tz(value)
     return mktime_tz(date) - time.time() if date and date[0] <= 9999 else 0.0
-
-
-def _failure_of(state: RetryCallState) -> TransientError | RateLimitError:
-    error = state.outcome and state.outcome.exception()
-    assert isinstance(error, TransientError | RateLimitError)
-    return error
