@@ -28,10 +28,12 @@ Standing = Literal["probation", "proven", "harmful", "expired"]
 Scorer = Literal["judge", "request"]
 Origin = Literal["task", "proxied", "recorded", "imported"]
 
+_SORTED_JSON = json.JSONEncoder(sort_keys=True)
+
 
 def digest(*parts: JsonValue) -> str:
     """A short name that is the same in every process for the same parts."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+    return hashlib.sha256(_SORTED_JSON.encode(parts).encode()).hexdigest()[:20]
 
 
 def digest_of_many(texts: Iterable[str]) -> str:
@@ -107,10 +109,10 @@ class Usage(Record):
         return self.prompt_tokens + self.completion_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
+        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count - getattr(other, name) for name, count in self})
+        return Usage(**{name: count - getattr(other, name) for name, count in vars(self).items()})
 
 
 class Shown(Record):

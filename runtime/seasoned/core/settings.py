@@ -157,6 +157,9 @@ class Endpoint(Record):
     vllm: Vllm | None = None
 
 
+_NO_ENDPOINT = Endpoint()
+
+
 class Judge(Endpoint):
     """The service's judge. Unless it is given a model of its own, it uses the summarizer's."""
 
@@ -445,14 +448,13 @@ class Settings(Record):
         return self
 
     def endpoint(self, role: Role) -> Endpoint:
-        fields = set(Endpoint.model_fields)
-        shared = self.model_dump(include=fields)
-        own: Endpoint = getattr(self, role)
-        if role in ("judge", "student") and not (own.model or own.base_url):
-            shared = dict(self.endpoint("summarizer"))
+        own, ours, defaults = vars(getattr(self, role)), vars(self), vars(_NO_ENDPOINT)
+        shared = {name: ours[name] for name in defaults if name in ours}
+        if role in ("judge", "student") and not (own["model"] or own["base_url"]):
+            shared = dict(vars(self.endpoint("summarizer")))
         elif role == "student":  # It is another model than the one that these describe.
             shared |= dict.fromkeys(("input_price", "output_price", "context_window"))
-        return Endpoint(**shared | own.model_dump(include=fields, exclude_defaults=True))
+        return Endpoint(**shared | {k: own[k] for k in defaults if own[k] != defaults[k]})
 
     def prices(self) -> dict[Role, tuple[float, float]]:
         """Input and output, per million tokens, for the roles that have either."""

@@ -6,9 +6,10 @@ The system prompt comes first and never varies, so a model server computes it on
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from seasoned.core.protocols import Prompt, Recall
-from seasoned.core.records import Case, Lesson, Message, Note
+from seasoned.core.records import Case, Lesson, Message, Note, Record
 from seasoned.core.templates import render
 from seasoned.core.text import BYTES_PER_TOKEN, clip, estimate_tokens
 
@@ -25,6 +26,15 @@ _FRAMES = [
     [mark.replace("\n", end) for mark in (_OPENING, _CLOSING, BEFORE_TASK)] for end in ("\n", "\\n")
 ]
 _OUR_TAG = re.compile(r"<(?=\s*+/?\s*+notes)", re.IGNORECASE)
+# A case's answer is shown whole or not at all: half of one is a wrong example.
+_CUT: dict[type[Record], tuple[str, ...]] = {
+    Note: ("text",),
+    Case: ("prompt", "steps"),
+    Lesson: ("scenario", "content"),
+    Message: ("content",),
+}
+
+_Part = TypeVar("_Part", bound=Record)
 
 
 def fit(recall: Recall, tokens: int) -> Recall:
@@ -58,7 +68,7 @@ def listed(recall: Recall, context: str | None = None) -> str:
 
 def framed(recall: Recall, context: str | None = None) -> str:
     """The same, marked as data by a frame that nothing inside it can close. Empty for nothing."""
-    text = listed(recall, context)
+    text = listed(recall, context) if recall.items or recall.notes else ""
     return text and _OPENING + _OUR_TAG.sub("&lt;", text) + _CLOSING
 
 
@@ -98,16 +108,14 @@ def compose(
         *([Message(role="system", content=prompt.system)] if prompt.system else []),
         *examples,
         Message(role="user", content=content),
-        *(t.model_copy(update={"content": clip(t.content, turn_characters)}) for t in later),
+        *(_shortened(turn, turn_characters) for turn in later),
     )
 
 
-def _shortened(part: Note | Case | Lesson, characters: int) -> Note | Case | Lesson:
-    # A case's answer is shown whole or not at all: half of one is a wrong example.
-    fields = {Note: ("text",), Case: ("prompt", "steps"), Lesson: ("scenario", "content")}
-    return part.model_copy(
-        update={name: clip(getattr(part, name), characters) for name in fields[type(part)]}
-    )
+def _shortened(part: _Part, characters: int) -> _Part:
+    texts = {name: getattr(part, name) for name in _CUT[type(part)]}
+    cut = {name: clip(text, characters) for name, text in texts.items() if len(text) > characters}
+    return part.model_copy(update=cut) if cut else part
 
 
 def _text(part: Note | Case | Lesson) -> str:

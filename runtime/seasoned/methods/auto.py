@@ -148,7 +148,7 @@ class Auto(Memory):
     def _choose(self, lookup: Lookup, found: Neighbourhood, overruled: bool) -> tuple[str, float]:
         """The mode as it is logged, and the chance of that mode."""
         shares, costs = self._shares(lookup.state), self._costs
-        reach = Tuning.model_validate(_part(lookup.state, "cases")).reach
+        reach = Tuning.for_reading(_part(lookup.state, "cases")).reach
         lasts = horizon(shares.tasks)
 
         def weight(near: Near[Outcome]) -> float:

@@ -22,7 +22,8 @@ def without_outdated(
     """
     if not any(near.record.corrects for near in cases):
         return list(cases)
-    answers = {near.id: digest(near.record.answer) for near in cases}
+    digests = {answer: digest(answer) for answer in {near.record.answer for near in cases}}
+    answers = {near.id: digests[near.record.answer] for near in cases}
     last_right: dict[str, int] = {}
     for near in sorted(cases, key=lambda near: near.born):
         last_right[answers[near.id]] = near.born

@@ -83,9 +83,13 @@ def _in_other_words(text: str, cases: Sequence[Near[Case]]) -> bool:
         return False
     if is_long(text) or any(is_long(near.record.input) for near in cases):
         return False
-    ours = _WORD.findall(text.casefold())
-    theirs = {word for near in cases for word in _WORD.findall(near.record.input.casefold())}
-    return 3 * sum(word in theirs for word in ours) < len(ours)
+    lacking = ours = _WORD.findall(text.casefold())
+    for near in cases:  # The nearest one or two usually settle it.
+        theirs = set(_WORD.findall(near.record.input.casefold()))
+        lacking = [word for word in lacking if word not in theirs]
+        if 3 * len(lacking) <= 2 * len(ours):
+            return False
+    return True
 
 
 def _related(text: str, near: Near[Case]) -> bool:

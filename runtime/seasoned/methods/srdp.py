@@ -6,12 +6,13 @@ slow loop, in shrinking steps.
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat
 
 from seasoned.core.concurrency import together
 from seasoned.core.plugins import environment_by_name
@@ -39,6 +40,11 @@ class Tuning(Record):
     tasks: int = 0
     recent: tuple[tuple[float, float], ...] = ()
     """Each recent task's distance to its nearest case, and to the last that it could be shown."""
+
+    @classmethod
+    def for_reading(cls, state: Mapping[str, JsonValue]) -> Self:
+        """Without `recent`, which is long and which only a review needs."""
+        return cls.model_validate({**state, "recent": ()})
 
 
 class Srdp(Memory):
@@ -74,7 +80,7 @@ class Srdp(Memory):
         return self.choose(lookup, found)
 
     def choose(self, lookup: Lookup, found: Neighbourhood) -> Recall:
-        options, tuning = self.options, Tuning.model_validate(lookup.state)
+        options, tuning = self.options, Tuning.for_reading(lookup.state)
         prior = soft_policy.log_prior(
             (1 - near.similarity for near in found.cases), tuning.void_distance, tuning.bandwidth
         )

@@ -3,8 +3,8 @@
 import logging
 import sys
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import TypeVar, get_args
+from functools import lru_cache, partial
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -34,7 +34,7 @@ def combine(*tallies: Mapping[Role, Usage]) -> Tally:
     total: Tally = {}
     for tally in tallies:
         for role, usage in tally.items():
-            total[role] = total.get(role, Usage()) + usage
+            total[role] = total[role] + usage if role in total else usage
     return total
 
 
@@ -55,6 +55,12 @@ def cost(tally: Mapping[Role, Usage], settings: Settings) -> float:
         millionths += usage.prompt_tokens * (endpoint.input_price or 0)
         millionths += usage.completion_tokens * (endpoint.output_price or 0)
     return millionths / 1e6
+
+
+@lru_cache(maxsize=64)
+def _schema_of(shape: type[BaseModel]) -> dict[str, Any]:
+    """Pydantic takes a millisecond to make one. Each request gets a copy of it."""
+    return shape.model_json_schema()
 
 
 class Account:
@@ -93,8 +99,8 @@ class Account:
         return callers
 
     def check(self) -> None:
-        spent = combine(self._settled, self._pending)
         tokens, money = self._settings.max_total_tokens, self._settings.max_spend
+        spent = combine(self._settled, self._pending) if tokens or money else {}
         if tokens and total(spent).tokens >= tokens:
             raise SpendCapError(f"Stopped at the cap of {tokens} tokens; run again to go on.")
         if money and cost(spent, self._settings) >= money:
@@ -159,7 +165,7 @@ class Models:
             # The same request would fail the same way, so a retry gets more room and some noise.
             request = Request(
                 messages=tuple(messages),
-                json_schema=shape.model_json_schema(),
+                json_schema=_schema_of(shape),
                 max_tokens=max_tokens * (tried + 1),
                 temperature=max(temperature, 0.5 * tried),
                 seed=self._account.seed + tried,
