@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +22,6 @@ Call = tuple[str, tuple[object, ...], dict[str, object]]
 
 _OWNER = "The store's process"
 _CALLS_AT_ONCE = 32
-_TURN_SECONDS = 0.05
 
 
 def collect_seldom() -> None:
@@ -43,7 +41,7 @@ class StoreOwner:
 
     async def call_all(self, calls: Sequence[Call]) -> list[object]:
         """Each call's answer, or its error."""
-        answers, turn_began = list[object](), time.monotonic()
+        answers = list[object]()
         for method, arguments, keywords in calls:
             try:
                 # An error in a constructor would reach callers as a dead actor, with no message.
@@ -56,9 +54,7 @@ class StoreOwner:
             if method == "search" and isinstance(answer, list):  # Plain tuples pickle far quicker.
                 answer = [list(map(tuple, hits)) for hits in answer]
             answers.append(answer)
-            if time.monotonic() - turn_began > _TURN_SECONDS:  # Another process's read may wait.
-                await asyncio.sleep(0.001)
-                turn_began = time.monotonic()
+            await asyncio.sleep(0)  # Another process's read need not wait for the whole batch.
         return answers
 
 

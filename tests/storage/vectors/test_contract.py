@@ -285,3 +285,21 @@ async def test_terms_are_read_whole_and_go_with_their_entry(store, made):
     assert z.vector == pytest.approx(direction(0))
     [hits] = await store.search(made, [Query(direction(0), (), 5, terms=(3,))])
     assert ids(hits) == ["z"]
+
+
+@pytest.mark.parametrize("labels", [(), ("b",), ("b", optional("owner:1"))])
+async def test_a_search_that_found_nothing_finds_what_is_written_later(store, made, labels):
+    async def found(**narrowing):
+        [hits] = await store.search(made, [Query(direction(0), labels, 9, **narrowing)])
+        return sorted(ids(hits))
+
+    assert await found() == []
+    await store.insert(made, [entry("x")])
+    assert await found() == ([] if labels else ["x"])
+    await store.apply(made, [entry("x", labels=("b",), position=2)])
+    assert await found(born_after=5) == await found(terms=(7,)) == []
+    assert await found() == ["x"]
+    await store.delete(made, ["x"])
+    assert await found() == []
+    await store.insert(made, [entry("y", labels=("b", "owner", "owner:1"))])
+    assert await found() == ["y"]

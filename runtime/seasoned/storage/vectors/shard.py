@@ -12,6 +12,7 @@ import qdrant_edge as edge
 
 from seasoned.storage.vectors import points
 from seasoned.storage.vectors.base import Entry, Hit, Page, Query, Vector, split_filter
+from seasoned.storage.vectors.sizes import Sizes
 from seasoned.storage.vectors.sketches import Sketches
 
 EXACT_UP_TO = 1024
@@ -34,7 +35,7 @@ class Shard:
         self._edge = edge.EdgeShard.load(str(path))
         config = json.loads((path / "edge_config.json").read_bytes())
         self._has_terms = points.SPARSE in (config.get("sparse_vectors") or ())
-        self._sketches = Sketches()
+        self._sketches, self._sizes = Sketches(), Sizes()
         self._recent: OrderedDict[int, HitFields] = OrderedDict()
         self._characters = 0
         # Edge does not tell how many points it has deleted. A crash may lose this count.
@@ -70,6 +71,7 @@ class Shard:
             add = edge.UpdateOperation.create_sparse_vector(points.SPARSE, edge.Modifier.Idf)
             self._edge.update(add)
             self._has_terms = True
+        self._sizes.add(by_point.values())
         self._edge.update(edge.UpdateOperation.upsert_points(batch))
         self._invalidate([point for point in by_point if point in held])
         self._sketches.put(by_point)
@@ -100,8 +102,11 @@ class Shard:
         self._edge.update(edge.UpdateOperation.set_payload_by_filter(later, {"position": position}))
 
     def nearest(self, query: Query) -> list[Hit]:
-        conditions = _conditions(query.labels, query.born_after)
+        if not self._sizes.at_most(query.labels):
+            return []
+        exhaustive = False
         if query.terms:
+            conditions = _conditions(query.labels, query.born_after)
             if not (sharing := self._sharing(query, conditions)):
                 return []
             conditions.append(edge.HasIdCondition(set(sharing)))
@@ -110,6 +115,9 @@ class Shard:
         ):
             size = max(_SHORTLIST, _SHORTLIST_PER_HIT * query.limit)
             conditions = [edge.HasIdCondition(set(sketch.shortlist(query.vector, size)))]
+        else:
+            conditions = _conditions(query.labels, query.born_after)
+            exhaustive = not query.born_after
         request = edge.QueryRequest(
             query.limit,
             query=edge.Query.Nearest(query.vector.tolist()),
@@ -117,6 +125,8 @@ class Shard:
             with_payload=False,
         )
         found = self._edge.query(request)
+        if exhaustive and len(found) < query.limit:
+            self._sizes.note(query.labels, len(found))
         cached = self._hit_fields([_id(point) for point in found])
         return [Hit(*fields, point.score) for fields, point in zip(cached, found, strict=True)]
 
@@ -170,8 +180,12 @@ class Shard:
         return found if enough else best(query.limit, *conditions)
 
     def _has_many(self, labels: Sequence[str]) -> bool:
-        about = self._edge.count(edge.CountRequest(False, _filter(labels)))
-        return about > EXACT_UP_TO // 4 and self.count(labels) > EXACT_UP_TO
+        if self._sizes.at_most(labels) <= EXACT_UP_TO:
+            return False
+        if self._edge.count(edge.CountRequest(False, _filter(labels))) <= EXACT_UP_TO // 4:
+            return False
+        self._sizes.note(labels, count := self.count(labels))
+        return count > EXACT_UP_TO
 
     def _vectors(
         self, labels: Sequence[str], start: int | None
