@@ -32,6 +32,7 @@ def collect_seldom() -> None:
 class StoreOwner:
     def __init__(self, folder: Path) -> None:
         collect_seldom()
+        gc.freeze()  # Or each full collection would go through all that was imported.
         self._folder = folder
         self._store: EdgeStore | None = None
         self._listener = Listener(self.call_all)

@@ -4,6 +4,7 @@ A RayService names `seasoned_deploy.service.app:build`. `seasoned serve` runs th
 """
 
 import asyncio
+import gc
 import logging
 import os
 from collections.abc import Awaitable, Mapping
@@ -169,14 +170,17 @@ class Api:
         self._api = make_api(
             Proxy(self._context, as_relay(models["executor"], settings)), admin_key
         )
-        self._warming = asyncio.create_task(_load(self._embed_once(settings.namespace)))
+        self._warming = asyncio.create_task(_load(self._warm_up(settings.namespace)))
         self._listening = (
             listen(self._api, settings.service, MAX_ONGOING_REQUESTS) if listening else None
         )
 
-    async def _embed_once(self, namespace: str) -> None:
+    async def _warm_up(self, namespace: str) -> None:
+        """Load the embedder and the namespace's store, which the first recall would wait for."""
         _, embedder = await self._context.embedder_of(namespace)
         await embedder.embed(["probe"])
+        await (await self._context.service.supervision.store()).get(namespace, ["probe"])
+        gc.freeze()  # Or each full collection would go through all that was imported.
 
     async def check_health(self) -> None:
         if self._listening and self._listening.done():

@@ -48,6 +48,7 @@ from seasoned.storage.vectors.base import (
     Stamp,
     Store,
     Vector,
+    newest_entries,
     passes,
     scan_pages,
 )
@@ -376,7 +377,7 @@ class Experience:
     ) -> list[Episode | Case | Lesson]:
         """Without a `state`, any episode, but only active cases and lessons."""
         labels = (*((kind, state) if state else _current(kind)), *self._where)
-        entries = await self.store.by_age(self.namespace, labels, limit, newest=True)
+        entries = await newest_entries(self.store, self.namespace, labels, limit)
         self._track(entry.id for entry in entries)
         if kind != "episode":
             return [item_of(entry) for entry in entries]
@@ -394,9 +395,9 @@ class Experience:
 
     async def recent_cases(self, limit: int) -> tuple[list[Case], Vector]:
         """The newest that answer a whole task in one reply, and their embeddings, a row each."""
-        newest = await self.store.by_age(self.namespace, self._whole, limit, newest=True)
+        newest = await newest_entries(self.store, self.namespace, self._whole, limit)
         if self._imitating:
-            newest += await self.store.by_age(self.namespace, self._imitable, limit, newest=True)
+            newest += await newest_entries(self.store, self.namespace, self._imitable, limit)
             newest = sorted(newest, key=lambda entry: -entry.born)[:limit]
         found = await self._examples([entry.id for entry in newest])
         return [case for case, _ in found], np.array([e.vector for _, e in found], np.float32)
@@ -458,7 +459,7 @@ class Experience:
     async def failed_answers(self, input: str, limit: int) -> list[str]:
         """The outputs of the newest attempts that failed at this very task."""
         labels = (f"input:{digest(input)}", "failed", "logged", f"env:{self.env}", *self._where)
-        entries = await self.store.by_age(self.namespace, labels, limit, newest=True)
+        entries = await newest_entries(self.store, self.namespace, labels, limit)
         return [each.output for each in (await self.episodes([e.id for e in entries])).values()]
 
     async def changed_since(self, ids: Sequence[str], position: int) -> bool:
@@ -472,7 +473,7 @@ class Experience:
 
     async def _logged(self, limit: int, *further: str) -> list[Entry]:
         labels = ("episode", "logged", f"env:{self.env}", *self._where, *further)
-        return await self.store.by_age(self.namespace, labels, limit, newest=True)
+        return await newest_entries(self.store, self.namespace, labels, limit)
 
     async def count(self, kind: Kind) -> int:
         return await count_stored(self.store, self.namespace, kind)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from seasoned.core.errors import InputError
-from seasoned.storage.vectors.base import Page, Query, Stamp, optional, passes
+from seasoned.storage.vectors.base import Page, Query, Stamp, newest_entries, optional, passes
 from tests.support.entries import STAMP, direction, entry, everything, without_vectors
 
 LARGE = random.Random(0).randbytes(100_000).hex()
@@ -250,6 +250,16 @@ async def test_an_earlier_format_is_raised_and_keeps_its_embedder_and_entries(st
     assert await store.create(space, STAMP.model_copy(update={"embedder": "other"})) == STAMP
     assert await store.stamp(space) == STAMP
     assert [each.id for each in await everything(store, space)] == ["kept"]
+
+
+async def test_the_newest_are_read_in_pages_that_ties_may_span(store, made, monkeypatch):
+    monkeypatch.setattr("seasoned.storage.vectors.base._AGED_AT_ONCE", 2)
+    borns = [9, 8, 8, 5, 5, 5, 5, 5, 4, 3, 3, 1]
+    await store.insert(made, [entry(str(n), born=born) for n, born in enumerate(borns)])
+    for limit in 0, 2, 7, 12, 50:
+        found = await newest_entries(store, made, ("a",), limit)
+        assert [each.born for each in found] == borns[:limit]
+        assert len({each.id for each in found}) == len(found)
 
 
 async def test_terms_choose_the_hits_by_rarity_and_cosines_order_them(store, made):

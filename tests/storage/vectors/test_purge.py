@@ -79,6 +79,23 @@ async def test_a_purge_that_was_killed_midway_is_done_by_the_next_owner(
     await reopened.close()
 
 
+async def test_an_old_shard_that_a_kill_left_half_removed_goes_at_the_next_start(
+    store, tmp_path_factory, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("seasoned.storage.vectors.catalog._REMOVED_AT_ONCE", 0)
+    expected = without_vectors(await everything(store, "s"))
+    await copying(store, tmp_path)
+    while not store._catalog.untidy:
+        await asyncio.sleep(0)
+    store._catalog.tidy_a_little()
+    left = copy_as_if_killed(tmp_path, tmp_path_factory.mktemp("left"))
+    assert shards(left) == 2 and not purged(left)
+    reopened = EdgeStore(left)
+    assert shards(left) == 1 and purged(left) and files_holding(CANARY, left) == []
+    assert without_vectors(await everything(reopened, "s")) == expected
+    await reopened.close()
+
+
 async def test_a_space_that_is_dropped_during_its_purge_stays_dropped(store, tmp_path):
     await copying(store, tmp_path)
     await store.drop("s")

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from seasoned.core.records import Record
 from seasoned.experience.entries import item_of, labelled
-from seasoned.storage.vectors.base import Store
+from seasoned.storage.vectors.base import Store, newest_entries
 
 _NEWEST = 10_000
 _FEWEST_SHOWINGS = 3
@@ -26,9 +26,9 @@ class Reproduction(Record):
 
 async def reproduction(store: Store, namespace: str) -> Reproduction | None:
     """Over the newest episodes. None if no lesson was ever stored."""
-    if not (lessons := await store.by_age(namespace, ["lesson"], _NEWEST, newest=True)):
+    if not (lessons := await newest_entries(store, namespace, ["lesson"], _NEWEST)):
         return None
-    episodes = await store.by_age(namespace, ["episode"], _NEWEST, newest=True)
+    episodes = await newest_entries(store, namespace, ["episode"], _NEWEST)
     scored = [each for each in episodes if "succeeded" in each.labels or "failed" in each.labels]
     successes = {each.id for each in scored if "succeeded" in each.labels}
     audiences: dict[str, set[str]] = defaultdict(set)

@@ -17,6 +17,7 @@ from seasoned.core.records import FORMAT_VERSION, Record
 Vector = NDArray[np.float32]
 
 _OPTIONAL = "?"
+_AGED_AT_ONCE = 1024
 
 
 class Stamp(Record):
@@ -155,6 +156,24 @@ def passes(entry: Entry, labels: Collection[str]) -> bool:
     required, others = split_filter(labels)
     required += [label for name, label in others if name in entry.labels]
     return all(label in entry.labels for label in required)
+
+
+async def newest_entries(
+    store: Store, space: str, labels: Sequence[str], limit: int
+) -> list[Entry]:
+    """`by_age` for any limit. It reads pages, so that the embedded store's other users get in."""
+    found: dict[str, Entry] = {}
+    start, ties = None, 0
+    while len(found) < limit:
+        # A page begins with those that were born at `start`, some of which the last page had.
+        size = ties + min(limit - len(found), _AGED_AT_ONCE)
+        page = await store.by_age(space, labels, size, True, start)
+        found |= {entry.id: entry for entry in page}
+        if len(page) < size:
+            break
+        start = page[-1].born
+        ties = sum(entry.born == start for entry in page)
+    return list(found.values())[:limit]
 
 
 async def scan_pages(

@@ -26,6 +26,7 @@ class Listing(Record):
 
 
 _SPACES = TypeAdapter(dict[str, Listing])
+_REMOVED_AT_ONCE = 16 * 2**20
 
 
 class Catalog:
@@ -35,6 +36,7 @@ class Catalog:
         self._shards.mkdir(parents=True, exist_ok=True)
         self.building: Listing | None = None
         """A shard that is not listed yet, and that `save` leaves alone."""
+        self._unlisted: set[Path] = set()
         self._lock = FileLock(folder / "lock", thread_local=False)
         try:
             self._lock.acquire(blocking=False)
@@ -56,8 +58,8 @@ class Catalog:
         """A file that exists while the shard holds erased text, or many deleted entries."""
         return self.path(listing).with_suffix(".purge")
 
-    def save(self, spaces: Mapping[str, Listing]) -> None:
-        """Make these the spaces, durably, and remove every other shard."""
+    def save(self, spaces: Mapping[str, Listing], tidy: bool = True) -> None:
+        """Make these the spaces, durably. With `tidy`, remove every other shard at once."""
         sync(self._shards)
         draft = self._file.with_suffix(".draft")
         draft.write_bytes(_SPACES.dump_json(dict(spaces), indent=2))
@@ -65,10 +67,30 @@ class Catalog:
         draft.replace(self._file)
         self.spaces = spaces
         sync(self._file.parent)
-        kept = {self.path(each) for each in (*spaces.values(), self.building) if each}
-        for path in set(self._shards.glob("*/")) - kept:
-            shutil.rmtree(path)
-            path.with_suffix(".purge").unlink(missing_ok=True)
+        self._unlisted = set(self._shards.glob("*/")) - {
+            self.path(each) for each in (*spaces.values(), self.building) if each
+        }
+        while tidy and self._unlisted:
+            self._remove(self._unlisted.pop())
+
+    @property
+    def untidy(self) -> bool:
+        return bool(self._unlisted)
+
+    def tidy_a_little(self) -> None:
+        """Remove some of an unlisted shard's files, since removing all would hold up reads."""
+        shard, removed = min(self._unlisted), 0
+        for file in [path for path in shard.rglob("*") if path.is_file()]:
+            if removed > _REMOVED_AT_ONCE:
+                return
+            removed += 512 * file.stat().st_blocks
+            file.unlink()
+        self._remove(shard)
+        self._unlisted.remove(shard)
+
+    def _remove(self, shard: Path) -> None:
+        shutil.rmtree(shard)
+        shard.with_suffix(".purge").unlink(missing_ok=True)
 
     def close(self) -> None:
         self._lock.release()

@@ -148,10 +148,10 @@ class EdgeStore:
     async def close(self) -> None:
         if self._closed:
             return
+        while self._purge_is_due() and self._try_purge_step():
+            pass
         if self._timer:
             self._timer.cancel()
-        while self._next_to_purge() and self._try_purge_step():
-            pass
         with self._guard():
             self._closed = True
             try:
@@ -181,6 +181,9 @@ class EdgeStore:
                 touch(marker)
                 self._schedule_purge(_COMPACT_AFTER_SECONDS)
 
+    def _purge_is_due(self) -> bool:
+        return self._catalog.untidy or self._next_to_purge() is not None
+
     def _next_to_purge(self) -> str | None:
         if self._copy:
             return self._copy.space
@@ -193,7 +196,7 @@ class EdgeStore:
         return min(marked, key=marked.__getitem__, default=None)
 
     def _schedule_purge(self, seconds: float) -> None:
-        if self._timer is None and self._next_to_purge():
+        if self._timer is None and self._purge_is_due():
             self._timer = asyncio.get_running_loop().call_later(seconds, self._purge_on_timer)
 
     def _purge_on_timer(self) -> None:
@@ -205,7 +208,9 @@ class EdgeStore:
     def _try_purge_step(self) -> bool:
         try:
             with self._guard():
-                if space := self._next_to_purge():
+                if self._catalog.untidy:
+                    self._catalog.tidy_a_little()
+                elif space := self._next_to_purge():
                     self._purge_step(space)
         except SeasonedError as error:
             log.warning("Erased text is still in the store's files, until a later try. %s", error)
@@ -233,7 +238,7 @@ class EdgeStore:
         # From here on a failure must not discard the copy, since the catalog may already name it.
         self._copy = catalog.building = None
         try:
-            catalog.save({**catalog.spaces, copy.space: new})
+            catalog.save({**catalog.spaces, copy.space: new}, tidy=False)
         except BaseException:
             copy.target.close()
             raise
