@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, FastAPI, Header, Path, Query, Response
+from fastapi import APIRouter, FastAPI, Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
@@ -15,7 +15,7 @@ from seasoned.core.settings import NAME_PATTERN
 from seasoned.experience.transfer import Site
 from seasoned.gateway.proxy import Proxy
 from seasoned.runner.backup.writing import backup_bytes
-from seasoned.service.metrics import scrape
+from seasoned.service.scraper import Scraper
 from seasoned.service.tasks import TaskService
 from seasoned.storage.artefacts.files import open_artefacts
 from seasoned_client.schemas import service as schemas
@@ -41,7 +41,7 @@ probes = APIRouter(tags=["probes"])
 def make_api(proxy: Proxy, admin_key: str) -> FastAPI:
     api = FastAPI(title="Seasoned", version=version("seasoned"), redoc_url=None)
     api.state.proxy, api.state.service = proxy, proxy.context.service
-    api.state.admin_key = admin_key
+    api.state.admin_key, api.state.scraper = admin_key, Scraper(proxy.context.service)
     for router in (outside, tasks, memory, approvals, admin, mcp, header, views, page, probes):
         api.include_router(router)
     explain_failures(api)
@@ -183,5 +183,5 @@ async def readyz(service: Tasks) -> dict[str, str | list[str]]:
 
 
 @probes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(service: Tasks) -> Response:
-    return Response(await scrape(service), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+async def metrics(request: Request) -> Response:
+    return Response(await request.app.state.scraper.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

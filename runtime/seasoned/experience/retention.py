@@ -39,10 +39,13 @@ class Retention:
         self._swept: float | None = None
 
     async def due(self) -> bool:
+        return time.time() > await self.next_due()
+
+    async def next_due(self) -> float:
         if self._swept is None:
             found = await self._ledger.documents(self._namespace, [SWEPT])
             self._swept = float(found.get(SWEPT, 0))
-        return time.time() - self._swept > self._pause
+        return self._swept + self._pause
 
     async def sweep(self, store: Store, fence: int, trimmed: int) -> None:
         """Delete expired episodes, but none still in the journal, which a replay would restore."""

@@ -5,6 +5,7 @@ A dead actor's leases expire in the ledger, so replacing it is all there is to d
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Protocol
@@ -67,6 +68,13 @@ class Member:
         self.status = Status()
         self.fault: str | None = None
         """Why its actor cannot start."""
+        self._asked_at: float | None = None
+
+    @property
+    def answering(self) -> bool:
+        """False also while its actor hangs for long enough to have lost its leases."""
+        waited = time.monotonic() - self._asked_at if self._asked_at else 0.0
+        return self.node is not None and waited < self.job.settings.lease_seconds
 
     def direct(self, plan: Plan) -> None:
         if plan != self._plan:
@@ -81,7 +89,9 @@ class Member:
                     self.fault = None
                     while True:
                         self._replanned.clear()
+                        self._asked_at = time.monotonic()
                         self._update(await follow(self._plan))
+                        self._asked_at = None
                         await rest(self._plan, self._replanned)
             except SeasonedError as error:
                 if check:
@@ -100,7 +110,7 @@ class Member:
 
 
 class ActorPool:
-    """A run calls `work` and `consolidate`. The service calls `scale` whenever it has a plan."""
+    """A run calls `work` and `consolidate`. The service calls `scale`, and directs the members."""
 
     def __init__(self, launcher: Launcher, ledger: Ledger) -> None:
         self._launcher, self._ledger = launcher, ledger
@@ -124,23 +134,22 @@ class ActorPool:
             job, lambda: self._ledger.documents(settings.namespace, [ADMISSION, METHOD])
         )
 
-    def scale(self, job: Job, count: int, plan: Plan, avoiding: set[str]) -> None:
-        """Keep `count` actors on the job, none of them on the nodes to avoid."""
+    def scale(self, job: Job, count: int, avoiding: set[str]) -> list[Member]:
+        """Keep `count` actors on the job, none of them on the nodes to avoid, and return them."""
         own = [member for member in self.members if member.job is job]
         kept = sorted((m for m in own if m.node not in avoiding), key=lambda m: not m.node)[:count]
         for member in own:
-            if member in kept:
-                member.direct(plan)
-            else:
+            if member not in kept:
                 (task := self.members.pop(member)).cancel()
                 self._leaving.add(task)
                 task.add_done_callback(self._leaving.discard)
         for _ in range(count - len(kept)):
-            member = Member(self._launcher, job, plan)
+            kept.append(member := Member(self._launcher, job, Plan()))
             self.members[member] = asyncio.create_task(member.keep())
+        return kept
 
     async def drain(self, job: Job) -> None:
-        self.scale(job, 0, Plan(), set())
+        self.scale(job, 0, set())
         await asyncio.gather(*self._leaving, return_exceptions=True)
 
     async def _run(self, job: Job, progress: Callable[[], Awaitable[object]]) -> None:

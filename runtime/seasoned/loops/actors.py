@@ -17,6 +17,7 @@ from seasoned.core.errors import cause_of
 from seasoned.core.records import Role, Usage
 from seasoned.core.settings import Settings
 from seasoned.experience.resources import Resources
+from seasoned.loops.activity import Heads
 from seasoned.loops.consolidator import Consolidator
 from seasoned.loops.outages import Outages
 from seasoned.loops.slots import Slots
@@ -54,10 +55,12 @@ class Plan:
     """What the actors should be doing now."""
 
     active: frozenset[str] = frozenset()
-    """The namespaces with tasks to run or to learn from, now or lately."""
+    """The namespaces to run a loop for. They have tasks or events, or had them lately."""
     waiting: frozenset[str] = frozenset()
     """Those with queued tasks."""
     workers: int = 0
+    working: frozenset[str] = frozenset()
+    """Those of the active that need workers too."""
 
 
 @dataclass(frozen=True)
@@ -170,8 +173,12 @@ class WorkerActor(Actor):
 class ConsolidatorActor(Actor):
     name = "The consolidator"
 
+    async def start(self, job: Job, connect: Connect) -> None:
+        await super().start(job, connect)
+        self._heads = Heads(self._resources.ledger)
+
     async def _run(self, outages: Outages) -> None:
-        await Consolidator(outages.resources, outages).run()
+        await Consolidator(outages.resources, outages, self._heads).run()
 
 
 def _in(namespace: str, settings: Settings) -> Settings:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from seasoned.core.concurrency import Pace, not_waiting_for, outlast, race
 from seasoned.core.errors import DeposedError, OutageError, cause_of
 from seasoned.experience.resources import Resources
+from seasoned.loops.activity import Activity, Heads
 from seasoned.loops.admitter import Admitter
 from seasoned.loops.judge import Judge
 from seasoned.loops.outages import Outages
@@ -34,8 +35,12 @@ log = logging.getLogger(__name__)
 
 
 class Consolidator:
-    def __init__(self, resources: Resources, outages: Outages | None = None) -> None:
+    def __init__(
+        self, resources: Resources, outages: Outages | None = None, heads: Heads | None = None
+    ) -> None:
+        """The consolidators of one process share their `heads`."""
         self._resources, self._outages = resources, outages
+        self._heads = heads or Heads(resources.ledger)
 
     async def run(self) -> None:
         """Lead whenever nobody else does, until cancelled or halted."""
@@ -46,7 +51,8 @@ class Consolidator:
                 await pace.rest(busy=False)
                 continue
             try:
-                await leadership.during(fence, Term(resources, fence, self._outages).serve())
+                term = Term(resources, fence, self._outages)
+                await leadership.during(fence, term.serve(self._heads))
             except DeposedError as error:
                 log.warning("%s", error)
 
@@ -65,8 +71,9 @@ class Term:
         self._models = Models(resources.models, self._account)
         self._reviewer = Reviewer(resources, fence, self._admitter, self._account, outages.serving)
         self._failing: dict[str, str] = {}
+        self._activity, self._head = Activity(waits=outages.serving), 0
 
-    async def serve(self) -> None:
+    async def serve(self, heads: Heads) -> None:
         try:
             await outlast(self.begin, self._settings)
             await race(
@@ -74,7 +81,7 @@ class Term:
                 self._optional("review", lambda: self._repeat("review", self._reviewer.step)),
                 self._optional("training", self._train),
                 self._optional("judging", self._judge),
-                self._report(),
+                self._follow(heads),
             )
         finally:
             with suppress(OutageError, DeposedError), not_waiting_for(store=None):
@@ -104,9 +111,9 @@ class Term:
             self._failing.pop(name, None)
             return busy
 
-        pace = Pace(gathering=True)
-        while True:
-            await pace.rest(busy=await outlast(noting_failure, self._settings))
+        await self._activity.repeat(
+            lambda: outlast(noting_failure, self._settings), Pace(gathering=True)
+        )
 
     async def _optional(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
         """In the service, start the loop again after a failure, and let the others go on."""
@@ -125,32 +132,37 @@ class Term:
                 await asyncio.sleep(pause)
                 del self._failing[name]
 
-    async def _report(self) -> None:
-        """Keep `Outages.degraded` up to date with the loops that are failing or behind."""
-        degraded, head = self._outages.degraded, 0
-        most = min(BEHIND_EVENTS, self._settings.ledger.journal // 4)
-        while self._outages.serving:
-            with suppress(OutageError):
-                head = await self._ledger.head(self._settings.namespace)
-            applied, reviewer = self._admitter.applied, self._reviewer
-            found = {}
-            if reviewer.shed_at and time.monotonic() - reviewer.shed_at < SHED_REPORT_SECONDS:
-                found["review"] = "Review cannot keep up, and has skipped tasks."
-            elif reviewer.cursor is not None and applied - reviewer.cursor > most:
-                found["review"] = f"Review is {applied - reviewer.cursor:,} events behind."
-            if "review" in found and self._outages.is_unanswered("summarizer"):
-                found["review"] += " It is waiting for the summarizer."
-            if applied and head - applied > most:
-                found["admission"] = f"Admission is {head - applied:,} events behind."
-            for name in LOOPS:
-                if cause := self._failing.get(name):
-                    degraded[name] = f"{name.capitalize()} is failing: {cause}"
-                elif name in found:
-                    degraded[name] = found[name]
-                else:
-                    degraded.pop(name, None)
-            await asyncio.sleep(Pace.SELDOM)
+    async def _follow(self, heads: Heads) -> None:
+        def note(head: int | None) -> None:
+            if head != self._admitter.applied:
+                self._activity.notify()
+            self._head = self._head if head is None else head
+            self._report()
+
+        if self._outages.serving:
+            await heads.follow(self._settings.namespace, note)
         await asyncio.Future()
+
+    def _report(self) -> None:
+        """Bring `Outages.degraded` up to date with the loops that are failing or behind."""
+        degraded, most = self._outages.degraded, self._settings.ledger.journal // 4
+        most, applied, reviewer = min(BEHIND_EVENTS, most), self._admitter.applied, self._reviewer
+        found = {}
+        if reviewer.shed_at and time.monotonic() - reviewer.shed_at < SHED_REPORT_SECONDS:
+            found["review"] = "Review cannot keep up, and has skipped tasks."
+        elif reviewer.cursor is not None and applied - reviewer.cursor > most:
+            found["review"] = f"Review is {applied - reviewer.cursor:,} events behind."
+        if "review" in found and self._outages.is_unanswered("summarizer"):
+            found["review"] += " It is waiting for the summarizer."
+        if applied and self._head - applied > most:
+            found["admission"] = f"Admission is {self._head - applied:,} events behind."
+        for name in LOOPS:
+            if cause := self._failing.get(name):
+                degraded[name] = f"{name.capitalize()} is failing: {cause}"
+            elif name in found:
+                degraded[name] = found[name]
+            else:
+                degraded.pop(name, None)
 
     async def _judge(self) -> None:
         if self._judging:
@@ -159,4 +171,4 @@ class Term:
 
     async def _train(self) -> None:
         schedule = Schedule(self._settings, self._ledger)
-        await schedule.keep(self._resources, self._models, self._fence)
+        await schedule.keep(self._resources, self._models, self._fence, self._activity)

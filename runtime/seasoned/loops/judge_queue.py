@@ -4,6 +4,7 @@ They are TTL entries that hold only an id. So the judge never holds up the journ
 a queue that nobody reads expires.
 """
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -48,9 +49,10 @@ class JudgeQueue:
             await self._ledger.write_if(self._namespace, [ConditionalWrite(ttl_entries=entries)])
 
     async def due(self, limit: int) -> list[Queued]:
-        found = await self._ledger.scan_ttl_entries(self._namespace, _PREFIX, "", limit)
-        first = (Queued(key, id, float(key.split("/")[1])) for key, id in found.items())
-        return [each for each in first if each.due <= time.time()]
+        return [each for each in await self._first(limit) if each.due <= time.time()]
+
+    async def next_due(self) -> float:
+        return min((each.due for each in await self._first(1)), default=math.inf)
 
     async def remove(self, queued: Iterable[Queued], handled: Iterable[Episode]) -> None:
         """A turn that its next message brought forward loses its later place too."""
@@ -64,6 +66,10 @@ class JudgeQueue:
         if turn.origin == "proxied" and turn.messages and turn.messages[-1].tool_calls:
             wait = max(wait, _TOOL_SECONDS)
         return round(turn.created + turn.seconds + wait, 3)
+
+    async def _first(self, limit: int) -> list[Queued]:
+        found = await self._ledger.scan_ttl_entries(self._namespace, _PREFIX, "", limit)
+        return [Queued(key, id, float(key.split("/")[1])) for key, id in found.items()]
 
     def _is_sampled(self, turn: Episode) -> bool:
         """Turns with one holdout draw are sampled together, since they make one term."""

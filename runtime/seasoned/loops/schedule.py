@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from seasoned.core.concurrency import Pace, outlast, together
@@ -20,6 +21,7 @@ from seasoned.core.records import Task
 from seasoned.core.settings import Settings
 from seasoned.experience.registry import Registry, Version, amend
 from seasoned.experience.resources import Resources
+from seasoned.loops.activity import Activity
 from seasoned.loops.fitting import Fit
 from seasoned.loops.scopes import (
     Audience,
@@ -60,9 +62,12 @@ class Schedule:
     async def due(self) -> bool:
         return any([await self._due(name) for name in self._learners])
 
-    async def keep(self, resources: Resources, models: Models, fence: int) -> None:
+    async def keep(
+        self, resources: Resources, models: Models, fence: int, activity: Activity
+    ) -> None:
         """The leader's loop. Each learner has its own, so that a slow fit delays no other."""
-        await together(*(self._keep(name, resources, models, fence) for name in self._learners))
+        steps = (partial(self._step, name, resources, models, fence) for name in self._learners)
+        await together(*(activity.repeat(step, Pace()) for step in steps))
         await asyncio.Future()
 
     async def finish(self, before: Registry, say: Callable[[str], None]) -> None:
@@ -136,15 +141,15 @@ class Schedule:
             if reason := await self._reason(name):
                 await self._fit(name, reason, resources, models, fence)
 
-    async def _keep(self, name: str, resources: Resources, models: Models, fence: int) -> None:
-        pace = Pace()
-        while True:
-            while not (reason := await outlast(lambda: self._reason(name), self._settings)):
-                await pace.rest(busy=False)
-            began = time.monotonic()
-            await self._fit(name, reason, resources, models, fence)
-            if reason == "retraction":
-                await asyncio.sleep(_REST_AFTER_RETRACTION * (time.monotonic() - began))
+    async def _step(self, name: str, resources: Resources, models: Models, fence: int) -> bool:
+        """Fit the learner. False if it is not due."""
+        if not (reason := await outlast(lambda: self._reason(name), self._settings)):
+            return False
+        began = time.monotonic()
+        await self._fit(name, reason, resources, models, fence)
+        if reason == "retraction":
+            await asyncio.sleep(_REST_AFTER_RETRACTION * (time.monotonic() - began))
+        return True
 
     async def _fit(
         self, name: str, reason: Reason, resources: Resources, models: Models, fence: int

@@ -13,23 +13,31 @@ from seasoned.loops.judge_queue import JudgeQueue
 from seasoned.loops.schedule import Schedule
 from seasoned.service.namespaces import erase
 from seasoned.storage.leadership import Leadership
-from seasoned.storage.ledger.base import Ledger
+from seasoned.storage.ledger.base import Ledger, Summary
 from seasoned.storage.namespaces import NamespaceRegistry
 from seasoned.storage.vectors.base import Store
 from seasoned.storage.view import View
 
 LINGER_SECONDS = 10.0
 """A namespace keeps its loops for this long after its last work."""
-IDLE_SURVEY_SECONDS = 5.0
-"""This cluster's API wakes an idle namespace at once. Another cluster's is noticed this often."""
 
 
 @dataclass
 class _Seen:
-    at: float = -math.inf
+    summary: Summary | None = None
     busy_at: float = -math.inf
-    queued: int = 0
-    running: int = 0
+    worked_at: float = -math.inf
+    """When it last had tasks."""
+    settled: int | None = None
+    """The revision at which it was found to have nothing to do until `due`."""
+    due: float = math.inf
+
+    def note(self, summary: Summary, now: float) -> None:
+        last, self.summary = self.summary or summary, summary
+        if summary.queued or summary.running or summary.tasks != last.tasks:
+            self.busy_at = self.worked_at = now
+        elif summary.head != last.head:
+            self.busy_at = now
 
 
 class Autoscaler:
@@ -49,16 +57,23 @@ class Autoscaler:
         self._seen.setdefault(namespace, _Seen()).busy_at = self._clock()
 
     async def plan(self) -> Plan:
-        served, now = (await self._registry.namespaces()).served, self._clock()
-        self._seen = seen = {name: self._seen.get(name, _Seen()) for name in served}
-        for name, last in list(seen.items()):
-            if now - last.busy_at < LINGER_SECONDS or now - last.at > IDLE_SURVEY_SECONDS:
-                await self._survey(name, last, now)
-        active = {name for name in served if now - seen[name].busy_at < LINGER_SECONDS}
+        """Two reads of the ledger, and more only for namespaces that may be falling idle."""
+        served = (await self._registry.namespaces()).served
+        summaries, now = await self._ledger.summaries(served), self._clock()
+        self._seen = seen = {name: self._seen.get(name) or _Seen() for name in served}
+        for name, summary in summaries.items():
+            (each := seen[name]).note(summary, now)
+            if now - each.busy_at < LINGER_SECONDS:
+                continue
+            if each.settled != summary.revision:
+                each.due, each.settled = await self._next_due(name, summary), summary.revision
+            if each.due <= time.time():
+                each.busy_at, each.settled = now, None
         return Plan(
-            active=frozenset(active),
-            waiting=frozenset(name for name in active if seen[name].queued),
-            workers=self._workers(sum(each.queued + each.running for each in seen.values()), now),
+            active=frozenset(n for n in served if now - seen[n].busy_at < LINGER_SECONDS),
+            working=frozenset(n for n in served if now - seen[n].worked_at < LINGER_SECONDS),
+            waiting=frozenset(name for name in served if summaries[name].queued),
+            workers=self._workers(sum(s.queued + s.running for s in summaries.values()), now),
         )
 
     async def sweep(self) -> None:
@@ -80,24 +95,14 @@ class Autoscaler:
         deleted, latest = (await self._registry.namespaces()).deleted, time.time()
         return [name for name, at in deleted.items() if latest - at > self._settings.lease_seconds]
 
-    async def _survey(self, namespace: str, seen: _Seen, now: float) -> None:
-        counts = await self._ledger.counts(namespace)
-        seen.at, seen.queued, seen.running = now, counts["queued"], counts["running"]
-        if seen.queued or seen.running or await self._learning(namespace):
-            seen.busy_at = now
-
-    async def _learning(self, namespace: str) -> bool:
-        ledger = self._ledger
-        if (await View.read(ledger, namespace)).consolidated < (
-            head := await ledger.head(namespace)
-        ):
-            return True
-        own = self._settings.model_copy(update={"namespace": namespace})
-        if own.judge.rubric and await JudgeQueue(own, ledger).due(1):
-            return True
-        return await Schedule(own, ledger).due() or (
-            head > 0 and await Retention(own, ledger).due()
-        )
+    async def _next_due(self, namespace: str, summary: Summary) -> float:
+        """The time at which its consolidator has work, if nothing more is written."""
+        ledger, own = self._ledger, self._settings.model_copy(update={"namespace": namespace})
+        behind = (await View.read(ledger, namespace)).consolidated < summary.head
+        if behind or await Schedule(own, ledger).due():
+            return 0.0
+        judging = await JudgeQueue(own, ledger).next_due() if own.judge.rubric else math.inf
+        return min(judging, await Retention(own, ledger).next_due() if summary.head else math.inf)
 
     def _workers(self, tasks: int, now: float) -> int:
         """The most that were needed at any time in the last `idle_seconds`."""

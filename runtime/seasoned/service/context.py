@@ -26,7 +26,7 @@ from seasoned.storage.ledger.base import ConditionalWrite, TtlEntries, TtlEntry
 from seasoned.storage.view import View
 
 _WAKE_SECONDS = 2.0
-"""Well within how long a namespace keeps its loops after its last work."""
+"""Once woken, the supervisor looks at every namespace often, for much longer than this."""
 _SETTLE_SECONDS = 0.1
 
 
@@ -38,6 +38,13 @@ class NamespaceContext:
         self.memory = make_memory(service.settings)
         self._workspaces: dict[str, Workspace] = {}
         self._others = Embedders()
+        self._woken = -math.inf
+        self._waking: asyncio.Task[None] | None = None
+
+    def wake(self, namespace: str) -> None:
+        if time.monotonic() - self._woken > _WAKE_SECONDS:
+            self._woken = time.monotonic()
+            self._waking = asyncio.create_task(self.service.supervision.wake(namespace))
 
     async def embedder_of(self, namespace: str) -> tuple[Settings, Embedder]:
         """The namespace's settings and embedder, which is the service's unless it keeps its own."""
@@ -66,9 +73,8 @@ class Workspace:
         self.log = EpisodeLog(self.settings, self.ledger, self.service.supervision.store, self.file)
         self._experience: Experience | None = None
         self._cascade: Cascade | None = None
-        self._refreshed = self._woken = self._settled = -math.inf
+        self._refreshed = self._settled = -math.inf
         self._refreshing, self._gathering = asyncio.Lock(), asyncio.Lock()
-        self._waking: asyncio.Task[None] | None = None
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -126,7 +132,6 @@ class Workspace:
         heads = await self.ledger.write_if(self.namespace, writes)
         if carrier is not None and heads[carrier] is not None:
             self.service.bypassed[self.namespace] -= bypassed
-        if any(each.event for each in writes) and time.monotonic() - self._woken > _WAKE_SECONDS:
-            self._woken = time.monotonic()
-            self._waking = asyncio.create_task(self.service.supervision.wake(self.namespace))
+        if any(each.event for each in writes):
+            self.context.wake(self.namespace)
         return heads

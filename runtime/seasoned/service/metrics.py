@@ -1,12 +1,11 @@
-"""Prometheus metrics, read from the ledger and the store at each scrape.
+"""Prometheus metrics, read from the ledger and the store.
 
 No process keeps a counter, so the figures cover all actors and nodes, and outlive any of them.
 """
 
-import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable
-from functools import cache
+import re
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import get_args
 
@@ -19,64 +18,19 @@ from prometheus_client.core import (
     SummaryMetricFamily,
 )
 
-from seasoned.core.errors import SeasonedError
+from seasoned.core.concurrency import together
 from seasoned.core.records import Role, Stage, Usage
 from seasoned.core.totals import STAGE_BOUNDS, Timings, Totals
 from seasoned.experience.search import Kind, count_stored
-from seasoned.loops.consolidator import LOOPS
-from seasoned.service.tasks import TaskService, probe
+from seasoned.service.tasks import TaskService
 from seasoned.stats.lift.log import live_lift
-from seasoned.storage.artefacts.files import bucket_artefacts
 from seasoned.storage.view import View
 from seasoned_client.schemas.cascade import CascadeFigures
 from seasoned_client.schemas.lift import ArmFigures, Difference, Lift
 
-# The ledger and then the store stay under the 10 seconds after which Prometheus gives a scrape up.
-_PART_SECONDS = 4.0
+_HEADER = re.compile(rb"^# HELP .*\n# TYPE .*\n", re.MULTILINE)
 _UNKNOWN = Difference(estimate=math.nan, low=math.nan, high=math.nan)
 _EMPTY_ARM = ArmFigures(tasks=0, errors=0, missing=0, reward=None)
-
-_bucket = cache(bucket_artefacts)  # Its client takes long to make.
-
-
-async def scrape(service: TaskService) -> bytes:
-    """A part that is down is reported as such, and its figures are left out."""
-    figures, namespaces = _Figures(), []
-    asking = asyncio.ensure_future(service.health())
-
-    async def read_ledger() -> None:
-        namespaces.extend((await service.registry.namespaces()).served)
-        await asyncio.gather(*(figures.add_ledger(service, name) for name in namespaces))
-
-    async def read_store() -> None:
-        await probe(store := await service.supervision.store())
-        keys = [(name, kind) for name in namespaces for kind in get_args(Kind)]
-        counts = await asyncio.gather(*(count_stored(store, *key) for key in keys))
-        for key, count in zip(keys, counts, strict=True):
-            figures.items.add_metric(key, count)
-
-    async def read_bucket() -> None:
-        if url := service.settings.adapter_url:
-            await asyncio.to_thread(lambda: _bucket(url).probe())
-
-    async def report(part: str, read: Callable[[], Awaitable[None]]) -> None:
-        try:
-            async with asyncio.timeout(_PART_SECONDS):
-                await read()
-        except (SeasonedError, TimeoutError):
-            figures.up.add_metric([part], 0)
-        else:
-            figures.up.add_metric([part], 1)
-
-    await asyncio.gather(report("ledger", read_ledger), report("bucket", read_bucket))
-    await report("store", read_store)
-    health = await asking
-    figures.up.add_metric(["workers"], not (health.fault or health.halts))
-    for part in (*get_args(Role), "embedder", "environment", *LOOPS):
-        figures.up.add_metric([part], part not in health.degraded_parts)
-    figures.workers.add_metric([], health.workers)
-    figures.queue_limit.add_metric([], service.settings.ledger.queue)
-    return generate_latest(figures)
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
@@ -88,10 +42,45 @@ def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
 
 
 class _Figures:
+    """Its attributes are families of metrics."""
+
+    lasting = True
+    """False if time alone would change them."""
+
+    def collect(self) -> Iterable[Metric]:
+        return (each for each in vars(self).values() if isinstance(each, Metric))
+
+    def text(self) -> bytes:
+        return generate_latest(self)
+
+    def headers(self) -> list[bytes]:
+        return _HEADER.findall(self.text())
+
+    def samples(self) -> list[bytes]:
+        """The lines under each header, since a family's must stand together for all namespaces."""
+        return _HEADER.split(self.text())[1:]
+
+
+class ServiceFigures(_Figures):
     def __init__(self) -> None:
         self.up = GaugeMetricFamily("seasoned_up", "0 while the part fails.", labels=["part"])
         self.workers = GaugeMetricFamily("seasoned_workers", "Worker processes in this cluster.")
         self.queue_limit = GaugeMetricFamily("seasoned_queue_limit", "Tasks for each namespace.")
+
+
+class StoreFigures(_Figures):
+    def __init__(self) -> None:
+        self.items = _gauge("memory_items", "Episodes, and active cases and lessons.", "kind")
+
+    async def read(self, service: TaskService, name: str) -> None:
+        store, kinds = await service.supervision.store(), get_args(Kind)
+        counts = await together(*(count_stored(store, name, kind) for kind in kinds))
+        for kind, count in zip(kinds, counts, strict=True):
+            self.items.add_metric([name, kind], count)
+
+
+class LedgerFigures(_Figures):
+    def __init__(self) -> None:
         self.tasks = _gauge("tasks", "Tasks by status.", "status")
         self.depth = _gauge("queue_depth", "Tasks that are queued.")
         self.age = _gauge("queue_age_seconds", "Of the oldest unfinished task.")
@@ -104,7 +93,6 @@ class _Figures:
         self.calls = _counter("model_calls", "Calls of a language model.", "role")
         self.tokens = _counter("model_tokens", "Tokens read and written.", "role", "kind")
         self.unreadable = _counter("unreadable_replies", "Replies of the wrong shape.", "role")
-        self.items = _gauge("memory_items", "Episodes, and active cases and lessons.", "kind")
         self.version = _gauge("memory_version", "Rises when what can be retrieved changes.")
         self.admissions = _counter("admissions", "Items that became retrievable.", "kind")
         self.prunes = _counter("prunes", "Items that ceased to be retrievable.", "kind")
@@ -130,10 +118,7 @@ class _Figures:
         self.corrected = _counter("cascade_corrected", "Served answers that a person corrected.")
         self.backed_off = _gauge("cascade_backed_off", "1 while it has backed off.", "mode")
 
-    def collect(self) -> Iterable[Metric]:
-        return vars(self).values()
-
-    async def add_ledger(self, service: TaskService, name: str) -> None:
+    async def read(self, service: TaskService, name: str) -> None:
         ledger = service.ledger
         counts, waited = await ledger.counts(name), await ledger.waited(name)
         usage, view = await ledger.charge(name, {}), await View.read(ledger, name)
@@ -164,6 +149,7 @@ class _Figures:
         self._add_lift(name, await live_lift(ledger, name, service.settings.prices()))
         if cascade := await service.cascade(name):
             self._add_cascade(name, cascade)
+        self.lasting = not (counts["queued"] or counts["running"] or (cascade and cascade.alert))
 
     def _add_cascade(self, name: str, cascade: CascadeFigures) -> None:
         mode = "shadow" if cascade.shadow else "live"

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from seasoned.core.concurrency import stop
 from seasoned.core.errors import SeasonedError
 from seasoned.core.settings import Settings
-from seasoned.loops.actor_pool import ActorPool, Launcher, rest
+from seasoned.loops.actor_pool import ActorPool, Launcher, Member, rest
 from seasoned.loops.actors import ConsolidatorActor, Degraded, Halts, Job, Plan, WorkerActor
 from seasoned.service.autoscaler import Autoscaler
 from seasoned.service.checks import enabled_environments
+from seasoned.service.shares import share
 from seasoned.storage.ledger.base import Ledger
 from seasoned.storage.vectors.base import Store
 
@@ -41,6 +42,8 @@ class Supervisor:
         self._autoscaler = Autoscaler(settings, ledger, store)
         self.plan, self._woken = Plan(workers=settings.service.min_workers), asyncio.Event()
         self._consolidator = Job(ConsolidatorActor, settings)
+        self.shares: dict[Member, list[str]] = {}
+        """The namespaces of each consolidator."""
         self._worker = Job(
             WorkerActor,
             settings,
@@ -61,6 +64,8 @@ class Supervisor:
 
     async def health(self) -> Health:
         members, halts, degraded = self._pool.members, Halts(), Degraded()
+        # A consolidator that cannot start is no fault while others have its namespaces.
+        needed = [each for each in members if each.job is self._worker or each in self.shares]
         for member in members:
             halts |= member.status.halts
             for name, parts in member.status.degraded.items():
@@ -69,7 +74,7 @@ class Supervisor:
             workers=sum(bool(member.node) for member in members if member.job is self._worker),
             halts=halts,
             degraded=degraded,
-            fault=next((member.fault for member in members if member.fault), None),
+            fault=next((member.fault for member in needed if member.fault), None),
             draining=self._draining is not None,
         )
 
@@ -100,9 +105,18 @@ class Supervisor:
                 if failing != (failing := str(error)):
                     log.warning("%s", error)
             workers, avoiding = await self._place(self.plan.workers)
-            self._pool.scale(self._consolidator, 1, self.plan, set())
-            self._pool.scale(self._worker, workers, self.plan, avoiding)
+            self._direct_consolidators()
+            for worker in self._pool.scale(self._worker, workers, avoiding):
+                worker.direct(replace(self.plan, active=self.plan.working))
             await rest(self.plan, self._woken)
+
+    def _direct_consolidators(self) -> None:
+        count = self._consolidator.settings.service.consolidators
+        members = self._pool.scale(self._consolidator, count, set())
+        able = [member for member in members if member.answering] or members
+        self.shares = share(self.plan.active, able, self.shares)
+        for member in members:
+            member.direct(Plan(frozenset(self.shares.get(member, ()))))
 
     async def _place(self, workers: int) -> tuple[int, set[str]]:
         """How many workers the cluster can keep, and the nodes that they must leave."""

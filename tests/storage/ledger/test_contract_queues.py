@@ -9,7 +9,7 @@ import pytest
 from seasoned.core.errors import DeposedError, QueueFullError
 from seasoned.core.records import AdminCommand, Result, Usage
 from seasoned.storage.ledger import common
-from seasoned.storage.ledger.base import ConditionalWrite, TtlEntry
+from seasoned.storage.ledger.base import ConditionalWrite, Summary, TtlEntry
 from tests.storage.ledger.samples import (
     EXPIRED,
     LONG,
@@ -232,3 +232,36 @@ async def test_unanswered_tasks_and_ttl_entries_come_in_pages(ledger):
     await ledger.write_if(QUEUE, [ConditionalWrite(ttl_entries=entries)])
     assert await ledger.scan_ttl_entries(QUEUE, "b/", "", 2) == {"b/": "B/", "b/1": "B/1"}
     assert await ledger.scan_ttl_entries(QUEUE, "b/", "b/1", 2) == {"b/2": "B/2"}
+
+
+async def test_a_summary_changes_with_every_write_and_with_no_read(ledger):
+    async def summary():
+        found = await ledger.summaries([QUEUE, "absent"])
+        assert found["absent"] == Summary()
+        return found[QUEUE]
+
+    assert await ledger.summaries([]) == {}
+    await finish(ledger, "a")
+    await ledger.submit(QUEUE, tasks("b", "c", "d"))
+    [claim] = await ledger.claim(QUEUE, 1, LONG)
+    assert (await summary())[1:] == (1, 2, 1, 4)
+    fence = await ledger.lead(QUEUE, "leader", LONG)
+    revisions = {(await summary()).revision}
+    writes = (
+        lambda: ledger.put_document(QUEUE, "name", "body"),
+        lambda: ledger.publish(QUEUE, fence, {"name": "other"}),
+        lambda: ledger.write_if(QUEUE, [ConditionalWrite(ttl_entries={"key": ("body", LONG)})]),
+        lambda: ledger.discard_ttl_entries(QUEUE, "key"),
+        lambda: ledger.charge(QUEUE, {"executor": Usage(calls=1)}),
+        lambda: ledger.release(QUEUE, [claim]),
+        lambda: ledger.resign(QUEUE, fence),
+    )
+    for write in writes:
+        await write()
+        revisions.add((last := await summary()).revision)
+    assert len(revisions) == 1 + len(writes)
+    await ledger.charge(QUEUE, {})
+    await ledger.events(QUEUE, 0, 1)
+    assert await summary() == last
+    await ledger.drop(QUEUE)
+    assert await summary() == Summary()

@@ -9,7 +9,7 @@ written. Time is the ledger's own.
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from seasoned.core.records import Episode, Event, Result, Role, Status, Task, Usage
 from seasoned.storage.ledger.rows import Row
@@ -63,6 +63,18 @@ class ConditionalWrite:
     """The bodies that these TTL entries must still have. None means that it must not exist."""
     result: Result | None = None
     """Replaces its task's committed result and status, unless that ended in `error`."""
+
+
+class Summary(NamedTuple):
+    """Where a queue stands. The defaults are those of a queue that does not exist."""
+
+    revision: int = 0
+    """Changes with every write to the queue, and with no read."""
+    head: int = 0
+    queued: int = 0
+    running: int = 0
+    tasks: int = 0
+    """Of any status."""
 
 
 class TaskQueue(Protocol):
@@ -219,6 +231,9 @@ class Ledger(TaskQueue, Journal, KeyValue, Leases, Protocol):
     """All four over one back end, so that a commit and its event are a single write."""
 
     async def queues(self) -> list[str]: ...
+
+    async def summaries(self, queues: Sequence[str]) -> dict[str, Summary]:
+        """One trip however many there are, so that idle queues need no polling of their own."""
 
     async def drop(self, queue: str) -> None:
         """Delete everything in the queue."""

@@ -17,7 +17,14 @@ from seasoned.core.errors import OutageError
 from seasoned.core.records import AdminCommand, Event, Result, Role, Status, Task, Usage
 from seasoned.core.settings import LedgerLimits
 from seasoned.storage.ledger import common
-from seasoned.storage.ledger.base import Claim, Commit, ConditionalWrite, TaskPage, TtlEntry
+from seasoned.storage.ledger.base import (
+    Claim,
+    Commit,
+    ConditionalWrite,
+    Summary,
+    TaskPage,
+    TtlEntry,
+)
 from seasoned.storage.ledger.redis_server import RedisServer
 from seasoned.storage.ledger.rows import (
     PAGE,
@@ -182,6 +189,10 @@ class RedisLedger:
 
     async def queues(self) -> list[str]:
         return await self._server.queues()
+
+    async def summaries(self, queues: Sequence[str]) -> dict[str, Summary]:
+        found = map(Summary._make, await self._server.summaries(queues))
+        return dict(zip(queues, found, strict=True))
 
     async def drop(self, queue: str) -> None:
         await self._call(queue, "drop")

@@ -8,7 +8,7 @@ import re
 import socket
 import struct
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -51,10 +51,12 @@ QUEUE_KEYS = (
 )
 """In the order in which lua/queue.lua names them."""
 
+_LUA = files("seasoned.storage.ledger").joinpath("lua")
 SCRIPT = "\n".join(
-    files("seasoned.storage.ledger").joinpath("lua", f"{part}.lua").read_text(encoding="utf-8")
+    _LUA.joinpath(f"{part}.lua").read_text(encoding="utf-8")
     for part in ("queue", "tasks", "journal", "ttl_entries", "rows", "losses", "once")
 )
+_SUMMARIES = _LUA.joinpath("summaries.lua").read_text(encoding="utf-8")
 
 
 class LastWrite(NamedTuple):
@@ -96,6 +98,7 @@ class RedisServer:
         # With either first line a replica refuses even reads, which would be stale there.
         self._script = self._client.register_script(f"#!lua flags=allow-oom\n{SCRIPT}")
         self._script_if_room = self._client.register_script(f"#!lua\n{SCRIPT}")
+        self._summaries = self._client.register_script(_SUMMARIES)
         self._limits = limits
         bounds = {"prune_batch": common.PRUNE_BATCH, "receipt_seconds": RECEIPT_SECONDS}
         self._bounds = json.dumps(
@@ -165,11 +168,16 @@ class RedisServer:
         return value
 
     async def queues(self) -> list[str]:
-        # Scan for them: a script may touch only its own queue's keys, so none can keep a list.
+        # Scan for them: a script writes only its own queue's keys, so none can keep a list.
         prefix, suffix = "seasoned:{", "}:state"
         async with self._reach():
             keys = await self._scan(f"{prefix}*{suffix}")
         return sorted(key.removeprefix(prefix).removesuffix(suffix) for key in keys)
+
+    async def summaries(self, queues: Sequence[str]) -> list[list[int]]:
+        async with self._reach():
+            found = await self._summarize([f"seasoned:{{{queue}}}:state" for queue in queues])
+        return list(json.loads(found))
 
     async def close(self) -> None:
         if self._sentinels:
@@ -186,24 +194,34 @@ class RedisServer:
         return {key async for key in self._client.scan_iter(pattern, count=1000)}
 
     @_with_retries
+    async def _summarize(self, keys: list[str]) -> Any:
+        async with self._leaving_a_replica():
+            return await self._summaries(keys)
+
+    @_with_retries
     async def _send(
         self, script: AsyncScript, keys: list[str], request: list[str]
     ) -> tuple[str, Any]:
         """Retried here and not by redis-py, since each try must carry the latest write seen."""
-        try:
+        async with self._leaving_a_replica():
             if self._replicas_lag:  # Otherwise each failed call would take effect all the same.
                 await self._replicated()
             arguments = [*request, self._id, *self._seen.get(keys[0], LastWrite())]
             verdict, value, last_write = await self._evaluate(script, keys, arguments)
-        except exceptions.ReadOnlyError:
-            # After a failover the URL leads to the new primary, but open connections do not.
-            await self._client.connection_pool.disconnect(inuse_connections=False)
-            raise
         if last_write is None or not keys[0].endswith("}:state"):  # No queue, or a copy of one.
             self._seen.pop(keys[0], None)
         elif last_write[1] > self._seen.get(keys[0], LastWrite()).serial:
             self._seen[keys[0]] = LastWrite(*last_write)
         return verdict, value
+
+    @asynccontextmanager
+    async def _leaving_a_replica(self) -> AsyncIterator[None]:
+        """After a failover the URL leads to the new primary, but open connections do not."""
+        try:
+            yield
+        except exceptions.ReadOnlyError:
+            await self._client.connection_pool.disconnect(inuse_connections=False)
+            raise
 
     async def _evaluate(self, script: AsyncScript, keys: list[str], arguments: list[Any]) -> Any:
         if not self._limits.replicas:

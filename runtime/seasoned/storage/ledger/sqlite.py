@@ -4,6 +4,7 @@ Writes queue for the file's one write lock and are synced before they return. Re
 connection, so they wait for no writer, and polling an idle queue neither locks nor syncs.
 """
 
+import json
 import sqlite3
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 
 from seasoned.core.records import Event, Role, Usage
 from seasoned.core.settings import LedgerLimits
-from seasoned.storage.ledger.base import Claim, Ledger
+from seasoned.storage.ledger.base import Claim, Ledger, Summary
 from seasoned.storage.ledger.common import claim_or_hand_back
 from seasoned.storage.ledger.rows import Row
 from seasoned.storage.ledger.sqlite_file import SqliteFile
@@ -29,6 +30,13 @@ _BRIEF = {
     *("waited", "counts", "head", "journal_fill", "ttl_entries", "documents"),
     *("commit", "write_if", "take_ttl_entry", "lead", "publish"),
 }
+
+_SUMMARIES = """
+SELECT name, json_extract(state, '$.serial'), json_extract(state, '$.head'),
+    json_extract(state, '$.counts.queued'), json_extract(state, '$.counts.running'),
+    (SELECT sum(value) FROM json_each(state, '$.counts'))
+FROM lanes WHERE name IN (SELECT value FROM json_each(?))
+"""
 
 
 class SqliteLedger:
@@ -71,6 +79,11 @@ class SqliteLedger:
         return await self._reader.transact(
             lambda db: sorted(name for (name,) in db.execute("SELECT name FROM lanes"))
         )
+
+    async def summaries(self, queues: Sequence[str]) -> dict[str, Summary]:
+        names = json.dumps(list(queues))
+        rows = await self._reader.transact(lambda db: db.execute(_SUMMARIES, [names]).fetchall())
+        return dict.fromkeys(queues, Summary()) | {row[0]: Summary._make(row[1:]) for row in rows}
 
     def dump(self, queue: str) -> AsyncGenerator[list[Row], None]:
         reader = SqliteFile(self._path, "DEFERRED")

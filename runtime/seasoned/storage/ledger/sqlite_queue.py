@@ -54,14 +54,20 @@ class SqliteQueue:
 
     def __init__(self, db: sqlite3.Connection, name: str, limits: LedgerLimits) -> None:
         self._db, self._name, self._limits = db, name, limits
-        self._now = time.time()
+        self._now, self._rows_written = time.time(), db.total_changes
         row = self._sql("SELECT state FROM lanes WHERE name = :lane").fetchone()
         self._stored = row[0] if row else QueueState(serial=int(self._now * 1e6)).model_dump_json()
         self.state = QueueState.model_validate_json(self._stored)
 
     def save(self) -> None:
-        if (state := self.state.model_dump_json()) != self._stored:
-            self._sql("REPLACE INTO lanes VALUES (:lane, :state)", state=state)
+        """Every write moves the serial, which is also the queue's revision."""
+        if self.state.model_dump_json() != self._stored:
+            self._next_serial()
+            self._sql("REPLACE INTO lanes VALUES (:lane, :to)", to=self.state.model_dump_json())
+        elif self._db.total_changes != self._rows_written:  # This leaves a dropped queue dropped.
+            self._next_serial()
+            query = "UPDATE lanes SET state = :to WHERE name = :lane"
+            self._sql(query, to=self.state.model_dump_json())
 
     def submit(self, tasks: Sequence[Task]) -> list[str]:
         if taken := self.conflicts(tasks):

@@ -22,8 +22,8 @@ from seasoned.storage.vectors.catalog import Catalog, Listing
 from seasoned.storage.vectors.shard import Shard
 from seasoned.storage.vectors.shard_copy import ShardCopy
 
-# Each holds a thread and some thirty memory maps.
-_OPEN_SHARDS = 64
+# Each holds a thread, a file and 36 memory maps. A process may be limited to 1,024 files.
+_OPEN_SHARDS = 512
 # Free bytes. Writing stops early enough that the store can still be opened and read.
 _TO_WRITE, _TO_OPEN = 128 * 2**20, 64 * 2**20
 _PURGE_RETRY_SECONDS = 60

@@ -45,7 +45,8 @@ class Shard:
 
     @staticmethod
     def build(path: Path, dimensions: int) -> None:
-        vectors = edge.EdgeVectorParams(dimensions, edge.Distance.Cosine)
+        # Otherwise opening it would read 32 MB of vectors' pages, however few are in use.
+        vectors = edge.EdgeVectorParams(dimensions, edge.Distance.Cosine, memory=edge.Memory.Cold)
         no_graph = edge.EdgeOptimizersConfig(indexing_threshold=0, default_segment_number=1)
         config = edge.EdgeConfig(vectors, optimizers=no_graph, max_search_threads=1)
         shard = edge.EdgeShard.create(str(path), config)

@@ -1,4 +1,5 @@
--- The keys and state of one queue. The files of this folder are joined into one script.
+-- The keys and state of one queue. The files of this folder are joined into one script, apart
+-- from summaries.lua.
 --
 -- Lua's tostring and cjson.encode keep 14 digits of a number, too few for a token. So numbers are
 -- stored with cmsgpack or handed to redis.call, and records stay JSON text that is not parsed.
