@@ -88,6 +88,8 @@ class RayLauncher:
         if needs_home or not settings.redis_url:
             where = this_node()
         nodes = OPEN_TO_WORKERS if where == "DEFAULT" else None
+        if nodes and kind is ConsolidatorActor:  # So that losing a node takes few of them.
+            where = "SPREAD"
         remote: Any = ray.remote(kind)
         actor = remote.options(
             num_cpus=cpus, scheduling_strategy=where, label_selector=nodes

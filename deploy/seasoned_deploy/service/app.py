@@ -106,7 +106,8 @@ class SupervisorReplica(Supervisor):
 
     async def _place(self, workers: int) -> tuple[int, set[str]]:
         draining = await asyncio.to_thread(draining_nodes)
-        return 0 if node_id() in draining else workers, draining
+        # A consolidator on this node may be unable to run anywhere else.
+        return 0 if node_id() in draining else workers, draining - {node_id()}
 
     async def __del__(self) -> None:
         """Serve awaits this when it stops a replica, and also after a failed constructor."""

@@ -105,19 +105,19 @@ class Supervisor:
                 if failing != (failing := str(error)):
                     log.warning("%s", error)
             workers, avoiding = await self._place(self.plan.workers)
-            self._direct_consolidators()
+            self._direct_consolidators(avoiding)
             for worker in self._pool.scale(self._worker, workers, avoiding):
                 worker.direct(replace(self.plan, active=self.plan.working))
             await rest(self.plan, self._woken)
 
-    def _direct_consolidators(self) -> None:
+    def _direct_consolidators(self, avoiding: set[str]) -> None:
         count = self._consolidator.settings.service.consolidators
-        members = self._pool.scale(self._consolidator, count, set())
+        members = self._pool.scale(self._consolidator, count, avoiding)
         able = [member for member in members if member.answering] or members
         self.shares = share(self.plan.active, able, self.shares)
         for member in members:
             member.direct(Plan(frozenset(self.shares.get(member, ()))))
 
     async def _place(self, workers: int) -> tuple[int, set[str]]:
-        """How many workers the cluster can keep, and the nodes that they must leave."""
+        """How many workers the cluster can keep, and the nodes that all actors must leave."""
         return workers, set()

@@ -82,7 +82,9 @@ class SqliteLedger:
 
     async def summaries(self, queues: Sequence[str]) -> dict[str, Summary]:
         names = json.dumps(list(queues))
-        rows = await self._reader.transact(lambda db: db.execute(_SUMMARIES, [names]).fetchall())
+        rows = await self._reader.transact(
+            lambda db: db.execute(_SUMMARIES, [names]).fetchall(), brief=True
+        )
         return dict.fromkeys(queues, Summary()) | {row[0]: Summary._make(row[1:]) for row in rows}
 
     def dump(self, queue: str) -> AsyncGenerator[list[Row], None]:
