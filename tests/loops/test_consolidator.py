@@ -8,12 +8,15 @@ from seasoned.core.errors import HaltError, OutageError
 from seasoned.core.records import Committed
 from seasoned.experience.admission import admit
 from seasoned.experience.episodes import build, scored
+from seasoned.loops import reviewer
 from seasoned.loops.admitter import Admitter
-from seasoned.loops.consolidator import Consolidator
+from seasoned.loops.consolidator import Consolidator, Term
+from seasoned.loops.outages import Outages
 from seasoned.loops.slots import Slots
 from seasoned.loops.worker import Worker
 from seasoned.storage.leadership import Leadership
 from seasoned.storage.ledger.base import ConditionalWrite
+from seasoned.toolkit.distillation import new_lesson
 from tests.support.bench import tasks_of
 from tests.support.waiting import running, until
 from tests.support.world import make_tasks
@@ -254,3 +257,51 @@ async def test_a_journal_that_few_events_fill_is_trimmed_in_time(make_bench):
     bench = make_bench(wrong, one_at_a_time=True, ledger={"journal_bytes": 1500})
     async with asyncio.timeout(30):
         assert {result.status for result in await bench.run(distinct(8))} == {"failed"}
+
+
+class Counting(Memory):
+    """Notes each batch's size, and writes a lesson from it."""
+
+    sizes = []
+
+    async def read(self, lookup):
+        return Recall()
+
+    async def consolidate(self, review):
+        self.sizes.append(len(review.tasks))
+        return Revision([new_lesson("test", review.tasks[0], "when", "advice")])
+
+
+async def backlog(make_bench, monkeypatch, serving):
+    """A term that has admitted 24 tasks and reviewed none, with a usual batch of 2."""
+    monkeypatch.setattr(reviewer, "REVIEW_BATCH", 2)
+    monkeypatch.setattr(Counting, "sizes", [])
+    bench = make_bench(wrong, memory=f"{__name__}:Counting", concurrency=1)
+    await work_without_consolidating(bench, distinct(24))
+    fence = await bench.ledger.lead("default", "test", 600)
+    term = Term(bench.resources(), fence, Outages(bench.resources(), serving))
+    await term.begin()
+    await term._admitter.step()
+    return bench, term
+
+
+@pytest.mark.parametrize(
+    ("serving", "quick", "sizes"),
+    [(True, 600, [2, 8, 14]), (True, 0, [2] * 12), (False, 600, [2] * 12)],
+)
+async def test_only_the_services_quick_reviews_take_larger_batches(
+    make_bench, monkeypatch, serving, quick, sizes
+):
+    monkeypatch.setattr(reviewer, "_QUICK_SECONDS", quick)
+    _, term = await backlog(make_bench, monkeypatch, serving)
+    await term.catch_up()
+    assert Counting.sizes == sizes
+
+
+async def test_review_waits_for_its_own_changes_and_for_no_later_event(make_bench, monkeypatch):
+    bench, term = await backlog(make_bench, monkeypatch, serving=True)
+    assert await term._reviewer.step()
+    await term._admitter.step()
+    await work_without_consolidating(bench, distinct(1, "later"))
+    assert await term._reviewer.step()
+    assert not await term._reviewer.step()

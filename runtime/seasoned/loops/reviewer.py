@@ -24,7 +24,9 @@ from seasoned.loops.admitter import Admitter
 from seasoned.models.metering import Account, Models
 from seasoned.storage.view import View
 
-REVIEW_BATCH = 32
+REVIEW_BATCH, LARGEST_BATCH = 32, 512
+_QUICK_SECONDS, _GROWTH = 2.0, 4
+"""In the service, a batch that was this quick lets the next be this many times its tasks."""
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ class Reviewer:
         self._account, self._models = account, Models(resources.models, account)
         self._revising_through: int | None = None
         self._sheds, self._shed_through, self._failures = sheds, 0, 0
+        self._earned = 0
         self.cursor: int | None = None
         self.shed_at: float | None = None
         """When it last skipped tasks."""
@@ -65,10 +68,11 @@ class Reviewer:
             self._shed_through = self._admitter.applied - newest
         shedding = self._shed_through - before.cursor
         # A batch takes as long as its slowest model call, so larger batches keep up better.
-        most = max(REVIEW_BATCH, min(self._settings.concurrency, 16 * REVIEW_BATCH))
-        most = min(shedding, 16 * REVIEW_BATCH) if shedding > 0 else most
+        most = max(REVIEW_BATCH, self._settings.concurrency, self._earned)
+        most = min(shedding if shedding > 0 else most, LARGEST_BATCH)
         if (ready := min(self._admitter.applied - before.cursor, most)) <= 0:
             return False
+        began, self._earned = time.monotonic(), 0
         events = _batch(await self._ledger.events(self._queue, before.cursor, ready))
         if not events:  # The namespace has just been deleted.
             return False
@@ -107,12 +111,9 @@ class Reviewer:
             shed=before.shed + shed,
             scope_by=self._settings.scope_by,
         )
-        changes = [Revised(items=tuple(items))] if items else []
-        if changes:
-            self._revising_through = None
-        await self._ledger.publish(
-            self._queue, self._fence, {METHOD: after.model_dump_json()}, changes
-        )
+        if self._sheds and not shed and time.monotonic() - began < _QUICK_SECONDS:
+            self._earned = _GROWTH * sum(map(len, by_env.values()))
+        await self._publish(after, items)
         self.cursor, self._failures = after.cursor, 0
         if shed:
             self.shed_at = time.monotonic()
@@ -125,11 +126,17 @@ class Reviewer:
             return False
         if not (lessons := await retracted_lessons(self._experience, event)):
             return False
-        self._revising_through = None
-        documents = {METHOD: progress.model_copy(update={"retracted": position}).model_dump_json()}
-        changes = [Revised(items=tuple(lessons))]
-        await self._ledger.publish(self._queue, self._fence, documents, changes)
+        await self._publish(progress.model_copy(update={"retracted": position}), lessons)
         return True
+
+    async def _publish(self, progress: MethodProgress, items: Sequence[Item]) -> None:
+        documents = {METHOD: progress.model_dump_json()}
+        changes = [Revised(items=tuple(items))] if items else []
+        if changes:  # A publish that seems to fail may have gone through.
+            self._revising_through = None
+        head = await self._ledger.publish(self._queue, self._fence, documents, changes)
+        if changes:
+            self._revising_through = head
 
     async def until_too_far_behind(self) -> None:
         pace = Pace(gathering=True)

@@ -24,6 +24,8 @@ from seasoned.methods.relevance import relevant, trusted_matches
 
 _ANY_READ, _ANY_CASE, _VOID = "(any read)", "(any case)", "(void)"
 _RECENT_TASKS = 128
+_MEASURED_AT_ONCE = 32
+"""Each takes a search, so a larger batch is sampled."""
 _NARROWEST = 0.005
 
 
@@ -133,13 +135,15 @@ class Srdp(Memory):
 
     async def consolidate(self, review: Review) -> Revision:
         old = Tuning.model_validate(review.state)
-        measured = await together(*(self._measure(review, task) for task in review.tasks))
+        stride = max(math.ceil(len(review.tasks) / _MEASURED_AT_ONCE), 1)
+        measured = await together(*(self._measure(review, task) for task in review.tasks[::stride]))
         if not (fresh := [distances for distances in measured if distances]):
             return Revision()
         recent = (*old.recent, *fresh)[-_RECENT_TASKS:]
         nearest, last = np.array(recent).T
-        tasks = old.tasks + len(fresh)
-        rho = min(len(fresh) * max(1 / tasks, self.options.memory_floor), 1.0)
+        count = round(len(review.tasks) * len(fresh) / len(measured))
+        tasks = old.tasks + count
+        rho = min(count * max(1 / tasks, self.options.memory_floor), 1.0)
 
         def moved(value: float, target: float) -> float:
             return value + rho * (max(float(target), _NARROWEST) - value)
