@@ -143,9 +143,10 @@ def poster(url):
     """Posts JSON over one connection, with as little work of its own as can be."""
     connection = HTTPConnection(url.removeprefix("http://"))
 
-    def ask(path, body=None):
+    def ask(path, body=None, namespace=None):
+        headers = JSON | {"X-Seasoned-Namespace": namespace} if namespace else JSON
         connection.request(
-            "POST" if body else "GET", path, body and json.dumps(body).encode(), JSON
+            "POST" if body else "GET", path, body and json.dumps(body).encode(), headers
         )
         reply = connection.getresponse()
         assert reply.status < 300, reply.read()
@@ -155,10 +156,10 @@ def poster(url):
 
 
 def caught_up(url):
-    """Whether both of the consolidator's loops have reached the end of the journal."""
+    """Whether both of the consolidator's loops have reached the end of every journal."""
     lines = poster(url)("/metrics").decode().splitlines()
     lags = [line.split()[-1] for line in lines if line.startswith("seasoned_consolidator_lag")]
-    return lags == ["0.0", "0.0"]
+    return set(lags) == {"0.0"}
 
 
 def milliseconds(call, arguments):
