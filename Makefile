@@ -117,6 +117,6 @@ chaos: $(VENV)/installed-dev
 
 benchmarks: $(VENV)/installed-dev
 	set -e; for name in throughput geoquery_speed recall cycles pauses proxy gateways conversation scale \
-		dashboard review_queue; do \
+		dashboard review_queue review namespaces; do \
 		$(BIN)/python -m benchmarks.$$name; done
 	$(BIN)/python -m benchmarks.cascade proxy

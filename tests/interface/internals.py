@@ -5,7 +5,7 @@ from unittest.mock import Mock
 from seasoned.core.configuration import load_settings
 from seasoned.core.plugins import AGENTS, ENVIRONMENTS, MEMORIES
 from seasoned.gateway.mcp_server import make_server
-from seasoned.service.metrics import _Figures
+from seasoned.service.metrics import LedgerFigures, ServiceFigures, StoreFigures
 from seasoned_deploy.cli.app import app
 from seasoned_deploy.service.api import make_api
 
@@ -32,4 +32,4 @@ def mcp_server():
 
 
 def metric_families():
-    return _Figures().collect()
+    return [*ServiceFigures().collect(), *LedgerFigures().collect(), *StoreFigures().collect()]
