@@ -7,9 +7,10 @@ import pytest
 
 import seasoned
 from examples.word_counts import WordCounts
+from seasoned.core import learning
 from seasoned.core.configuration import load_settings
 from seasoned.core.documents import Serving
-from seasoned.core.errors import InputError
+from seasoned.core.errors import InputError, OutageError
 from seasoned.core.plugins import make_learners
 from seasoned.core.records import AdminCommand, Revised, digest
 from seasoned.environments.answer import Answer
@@ -139,6 +140,21 @@ async def test_a_learner_that_fails_to_propose_fails_no_task(bench_for, caplog):
     await bench.run(FIRST)
     assert {result.stop for result in await bench.run(LATER)} == {"answered"}
     assert "goes on without" in caplog.text
+
+
+async def test_tasks_do_not_each_wait_for_a_bucket_that_is_down(monkeypatch):
+    def read(name):
+        reads.append(name)
+        if len(reads) == 1:
+            raise OutageError("The bucket is down.")
+        return {"a": b"1"}
+
+    reads, artefact = [], learning.Artefact("v1", read)
+    for _ in range(3):
+        with pytest.raises(OutageError, match="bucket is down"):
+            await artefact.load(dict)
+    monkeypatch.setattr(learning, "REREAD_SECONDS", 0)
+    assert await artefact.load(dict) == {"a": b"1"}
 
 
 async def test_one_failed_fit_leaves_no_files_and_stops_no_other_learner(bench_for):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from pydantic import JsonValue
 
+from seasoned.core.errors import OutageError
 from seasoned.core.protocols import Adaptation, Lookup
 from seasoned.core.records import Role
 
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from seasoned.models.metering import Models
 
 T = TypeVar("T")
+
+REREAD_SECONDS = 60.0
+"""After a failed read of a version, so that each task does not wait for a bucket that is down."""
 
 Files = Mapping[str, bytes]
 """An artefact's content, by file name: JSON or safetensors, never a pickle."""
@@ -35,14 +40,26 @@ class Artefact:
     """The evidence of that name that it was published with, if any."""
     _loaded: dict[object, Any] = field(default_factory=dict)
     _loading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _failed_at: dict[str, float] = field(default_factory=dict)
+    """By cause, when a read last failed."""
 
     async def load(self, parse: Callable[[Files], T]) -> T:
         """Read and parse its files in a thread. The result is kept while the version serves."""
         async with self._loading:
             if parse not in self._loaded:
-                self._loaded[parse] = await asyncio.to_thread(lambda: parse(self._read(self.name)))
+                self._loaded[parse] = await asyncio.to_thread(lambda: parse(self._files()))
         loaded: T = self._loaded[parse]
         return loaded
+
+    def _files(self) -> Files:
+        for cause, failed_at in self._failed_at.items():
+            if time.monotonic() - failed_at < REREAD_SECONDS:
+                raise OutageError(cause)
+        try:
+            return self._read(self.name)
+        except OutageError as error:
+            self._failed_at[str(error)] = time.monotonic()
+            raise
 
 
 @dataclass(frozen=True)
