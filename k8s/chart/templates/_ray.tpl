@@ -59,6 +59,21 @@
 {{- end }}
 {{- end }}
 
+{{/* How long Ray waits in a network partition. Takes IS_HEAD. */}}
+{{- define "seasoned.partitionEnv" -}}
+# A server refuses pings that are more frequent than its own, so every pod has this.
+- {name: RAY_grpc_client_keepalive_time_ms, value: "10000"}
+{{- if . }}
+# The head gives up on a silent node after 90 seconds, well after its own liveness probe fails.
+- {name: RAY_health_check_failure_threshold, value: "7"}
+# A head that was cut off for half a minute would restart every proxy at once on its return.
+- {name: RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S, value: "60"}
+{{- else }}
+# A proxy would otherwise wait for minutes on a broken connection to the head.
+- {name: RAY_grpc_client_keepalive_timeout_ms, value: "10000"}
+{{- end }}
+{{- end }}
+
 {{/* A Ray pod's template. Takes (list $ POD_VALUES IS_HEAD). */}}
 {{- define "seasoned.rayPod" -}}
 {{- $pod := index . 1 }}
@@ -88,7 +103,11 @@ spec:
       resources: {{- toYaml $pod.resources | nindent 8 }}
       envFrom:
         - secretRef: {name: {{ include "seasoned.secretName" . | quote }}}
-      env: {{- include "seasoned.rayEnv" . | nindent 8 }}
+      env:
+        {{- if include "seasoned.apiPods" . }}
+        {{- include "seasoned.partitionEnv" $head | nindent 8 }}
+        {{- end }}
+        {{- include "seasoned.rayEnv" . | nindent 8 }}
       ports:
         - {name: serve, containerPort: 8000}
         - {name: metrics, containerPort: 8080}
@@ -103,9 +122,27 @@ spec:
         timeoutSeconds: 5
         failureThreshold: 60
       livenessProbe:
+        {{- if and $head (include "seasoned.apiPods" .) }}
+        # A head that is cut off must stop. It would take every other node for dead, and they
+        # would all exit on its return. Reaching its own Redis shows that it is not cut off.
+        exec:
+          command:
+            - python
+            - -c
+            - |
+              import http.client, socket
+              socket.create_connection(("{{ .Release.Name }}-gcs", 6379), timeout=4).close()
+              agent = http.client.HTTPConnection("127.0.0.1", 52365, timeout=4)
+              agent.request("GET", "/api/healthz")
+              assert agent.getresponse().status == 200
+        periodSeconds: 5
+        failureThreshold: 6
+        terminationGracePeriodSeconds: 1
+        {{- else }}
         httpGet: {path: /api/healthz, port: 52365}
-        timeoutSeconds: 5
         failureThreshold: 12
+        {{- end }}
+        timeoutSeconds: 5
       readinessProbe:
         {{- if $head }}
         httpGet: {path: /api/healthz, port: 52365}
