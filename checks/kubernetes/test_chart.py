@@ -116,7 +116,7 @@ def test_an_accelerator_type_scales_up_and_workers_leave_the_engines_cores(relea
 
 @pytest.mark.parametrize(
     "assignment",
-    ["groups.gpu.maxReplicas=8", "groups.cpu.minReplicas=2", "head.tolerations[0].key=a"],
+    ["groups.gpu.maxReplicas=8", "groups.cpu.minReplicas=3", "head.tolerations[0].key=a"],
 )
 def test_kuberay_sees_a_change_to_a_groups_size_or_tolerations(releases, assignment):
     def hashed(release):

@@ -11,6 +11,8 @@ image:
 settings:
   service:
     worker_cpus: 1
+    # They are spread over the CPU pods, and reserve no core there.
+    consolidators: 1
     drain_seconds: 30
   # For each namespace. One fits in redis.maxMemory, at 2 kB of input and output a task.
   ledger:
@@ -37,7 +39,7 @@ head:
 # A group with maxReplicas 0 is left out. Every pod also takes nodeSelector, tolerations, affinity,
 # priorityClassName, runtimeClassName and annotations.
 groups:
-  # Workers, and the local model if there is one.
+  # Workers, consolidators, and the local model if there is one.
   cpu:
     minReplicas: 1
     maxReplicas: 4

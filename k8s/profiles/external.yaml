@@ -6,6 +6,7 @@ settings:
   concurrency: 32
   service:
     api_replicas: 2
+    consolidators: 2
     max_workers: 8
 
 highAvailability:
@@ -13,6 +14,7 @@ highAvailability:
 
 groups:
   cpu:
+    minReplicas: 2
     resources:
-      requests: {memory: 3Gi}
-      limits: {memory: 3Gi}
+      requests: {memory: 4Gi}
+      limits: {memory: 4Gi}

@@ -11,6 +11,7 @@ settings:
     max_replicas: 4
   service:
     api_replicas: 2
+    consolidators: 2
     max_workers: 8
 
 head:
@@ -19,6 +20,8 @@ head:
     limits: {cpu: 4, memory: 8Gi}
 
 groups:
+  cpu:
+    minReplicas: 2
   gpu:
     minReplicas: 1
     maxReplicas: 4
