@@ -105,10 +105,15 @@ build/llama/cpp/bin/llama-server:
 	micromamba create --yes --quiet --prefix $(abspath build/llama)/cpp --channel conda-forge \
 		'llama.cpp=9222=cpu*'
 
-.PHONY: check-cluster
+.PHONY: check-cluster check-availability check-partitions
 
 check-cluster: $(VENV)/installed-dev build/kubernetes-tools/installed
-	$(BIN)/pytest checks/cluster --disable-warnings --capture=no $(ARGS)
+	$(BIN)/pytest checks/cluster/test_cluster.py --disable-warnings --capture=no $(ARGS)
+
+# These build a network, so they get a namespace of their own to build it in.
+check-availability check-partitions: check-%: $(VENV)/installed-dev build/kubernetes-tools/installed
+	unshare --map-root-user --net $(BIN)/pytest checks/cluster/test_$*.py \
+		--disable-warnings --capture=no $(ARGS)
 
 .PHONY: chaos benchmarks
 

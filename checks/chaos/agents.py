@@ -44,16 +44,16 @@ class Outcome:
 class Agents:
     def __init__(self, rig):
         self._rig, self._numbers = rig, count()
-        self._http = rig.enter_context(httpx.Client(timeout=60, trust_env=False, verify=False))
+        self.http = rig.enter_context(httpx.Client(timeout=60, trust_env=False, verify=False))
         self.outcomes, self.recalls, self._working = [], [], []
         self._patience = PATIENCE_SECONDS
 
     @contextmanager
-    def running(self):
+    def running(self, pause=PAUSE_SECONDS):
         stopping = threading.Event()
 
         def work():
-            while not stopping.wait(PAUSE_SECONDS):
+            while not stopping.wait(pause):
                 self.solve_one()
 
         with ThreadPoolExecutor(THREADS) as threads:
@@ -96,7 +96,7 @@ class Agents:
         """Whether a proxied call is answered at the first try."""
         body = {"model": "stub", "messages": [{"role": "user", "content": "Anyone there?"}]}
         with suppress(httpx.TransportError):
-            return self._http.post(f"{self._rig.url}/v1/chat/completions", json=body).is_success
+            return self._send("chat/completions", body).is_success
         return False
 
     def _recall_and_record(self, outcome, score):
@@ -126,13 +126,17 @@ class Agents:
         outcome.recorded = _says_recorded(reply)
         return id
 
+    def _send(self, path, body, headers=None):
+        headers = self._rig.headers | (headers or {})
+        return self.http.post(f"{self._rig.url}/v1/{path}", json=body, headers=headers)
+
     def _post(self, path, body, final=(), tries=None, headers=None):
         began, cause = time.monotonic(), None
         while time.monotonic() - began < self._patience:
             if tries is not None:
                 tries.append(body)
             try:
-                reply = self._http.post(f"{self._rig.url}/v1/{path}", json=body, headers=headers)
+                reply = self._send(path, body, headers)
             except httpx.TransportError as error:
                 cause = repr(error)
             else:

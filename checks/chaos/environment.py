@@ -1,5 +1,7 @@
 """The chaos run's tasks. A few also need the model on Ray Serve."""
 
+import asyncio
+
 from seasoned import Environment, Prompt, Score
 from seasoned.core.records import Message
 from seasoned.models.base import Request
@@ -20,6 +22,14 @@ class YesOrNo(Environment):
 
     async def score(self, reply):
         return Score(reward=float(reply == "yes"), correction="yes")
+
+
+class Slow(YesOrNo):
+    """Its workers hold leases all the time, at little cost."""
+
+    async def score(self, reply):
+        await asyncio.sleep(3)
+        return await super().score(reply)
 
 
 class Unfenced(YesOrNo):

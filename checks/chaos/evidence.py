@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks import harness
 from checks.chaos.agents import WAYS, Outcome
 from checks.chaos.model_server import billed
 
@@ -38,7 +37,7 @@ class Evidence:
 
 def gather(rig):
     uncounted = _work_without_faults(rig)
-    export = harness.poster(rig.url)("/v1/memory/export").decode()
+    export = rig.get("/v1/memory/export")
     rows = [json.loads(line) for line in export.split("\n")[1:-2]]
     return Evidence(
         accepted=rig.accepted,
@@ -91,7 +90,7 @@ def _uncounted(rig):
 
 
 def _metrics(rig):
-    text = harness.poster(rig.url)("/metrics").decode()
+    text = rig.get("/metrics")
     return {
         (sample.name.removeprefix("seasoned_"), *_labels(sample)): sample.value
         for family in text_string_to_metric_families(text)

@@ -1,6 +1,6 @@
 """A model and embedding server that sometimes hangs, answers 429 or 500, or cuts its reply short.
 
-    python -m checks.chaos.model_server PORT FOLDER
+    python -m checks.chaos.model_server PORT FOLDER [HOST]
 
 A role's base URL is `/ROLE/v1`. The tokens that it is billed go to `FOLDER/ROLE.tokens`, which
 outlasts a kill. Replies that it cuts short are not billed, and go to `FOLDER/ROLE.cut.tokens`.
@@ -117,14 +117,14 @@ async def _cut_short(request, kind, reply):
     return response
 
 
-def serve(port, folder):
+def serve(port, folder, host="127.0.0.1"):
     logging.getLogger("aiohttp.server").disabled = True  # Clients get killed.
     server, app = Server(folder), web.Application(client_max_size=2**24)
     app.router.add_post("/{role}/v1/chat/completions", server.complete)
     app.router.add_post("/{role}/v1/embeddings", server.embed)
     app.router.add_get("/{role}/v1/models", server.models)
-    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, backlog=4096)
+    web.run_app(app, host=host, port=port, print=None, access_log=None, backlog=4096)
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]), Path(sys.argv[2]))
+    serve(int(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

@@ -5,15 +5,15 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
 
 from benchmarks import harness
-from checks.chaos.agents import WAYS, Agents
-from checks.chaos.environment import question
+from checks.chaos.agents import WAYS
 from checks.chaos.model_server import mark_of
+from checks.chaos.workload import Workload
 from seasoned.client import Client
 from tests.support.cli import wait_for
 from tests.support.redis import ReplicatedRedis
@@ -42,17 +42,15 @@ SERVERS = {
 }
 
 
-class Rig(ExitStack):
+class Rig(Workload):
     """A Ray node and the servers around it are started again, as Kubernetes would. Whatever runs
     on Ray is left to the service. Each fault returns once the rig has done its part."""
 
     def __init__(self, folder, ledger, settings, random, serves_model, outage_seconds):
-        super().__init__()
-        self.folder, self._random, self._outage_seconds = folder, random, outage_seconds
-        self.redis, self.clusters, self.forgotten, self.accepted = None, [], {}, []
-        self._clients, self._servers, self.api_kills = {}, {}, 0
+        super().__init__(folder, random)
+        self._outage_seconds, self.redis, self.clusters = outage_seconds, None, []
+        self._clients, self._servers = {}, {}
         self._urls = {name: f"http://127.0.0.1:{harness.free_port()}" for name in SERVERS}
-        self.agents = Agents(self)
         settings = SETTINGS | settings
         settings |= {
             "executor.base_url": f"{self._urls['executor']}/executor/v1",
@@ -84,27 +82,6 @@ class Rig(ExitStack):
             self._clients[self.url] = self.enter_context(Client(self.url, patience=300))
             self._clients[self.url].stats()
         return self._clients[self.url]
-
-    def submit(self, count, **fields):
-        ids = range(len(self.accepted), len(self.accepted) + count)
-        given = ({"id": str(n), "input": question(self._random, f"task{n}")} for n in ids)
-        self.accepted += self.client().submit(task | fields for task in given)
-
-    def unfinished(self):
-        counts = self.client().stats().tasks
-        return max(0, counts["queued"] + counts["running"])  # A second commit counts down again.
-
-    def until(self, condition, seconds=400):
-        return wait_for(lambda: self.agents.check() or condition(), seconds, pause=0.3)
-
-    def settle(self):
-        """Wait until all is finished and learned from, and no part is still reported as down."""
-        self.until(lambda: not self.unfinished())
-        self.until(lambda: harness.caught_up(self.url), 200 + len(self.accepted) / 8)
-        self.until(lambda: not ((stats := self.client().stats()).halted or stats.degraded), 120)
-
-    def calm_models(self):
-        (self.folder / "calm").touch()
 
     def kill_worker(self):
         self._any("WorkerActor").kill()

@@ -95,7 +95,7 @@ async def answer(store, method, name, action, body):
     raise NotImplementedError(action)
 
 
-def serve(port, folder):
+def serve(port, folder, host="127.0.0.1"):
     store = EdgeStore(folder)
     logging.getLogger("aiohttp.server").disabled = True  # Clients get killed.
 
@@ -120,8 +120,8 @@ def serve(port, folder):
 
     app = web.Application(client_max_size=2**25)
     app.router.add_route("*", "/{path:.*}", handle)
-    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None)
+    web.run_app(app, host=host, port=port, print=None, access_log=None)
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]), Path(sys.argv[2]))
+    serve(int(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

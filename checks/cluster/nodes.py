@@ -1,4 +1,4 @@
-"""A Ray cluster of several nodes on loopback addresses, started as KubeRay starts its pods."""
+"""A Ray cluster of several nodes on this machine, started as KubeRay starts its pods."""
 
 import json
 import os
@@ -14,12 +14,13 @@ import psutil
 
 from checks.kubernetes.servers import free_ports
 from tests.support.cli import alive, clean_environment
+from tests.support.host import Host
 
 HEAD = "127.0.0.2"
 
 
 def wait_for(condition, seconds=120):
-    """Seldom, since the model needs the cores."""
+    """Seldom, since the cluster needs the cores."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
@@ -27,12 +28,13 @@ def wait_for(condition, seconds=120):
 
 
 class Node:
-    def __init__(self, address, arguments, environment, log):
-        self.address, (self.agent_port, self.proxy_port, *ports) = address, free_ports(5)
-        environment = environment | {"RAY_SERVE_WORKER_PROXY_HTTP_PORT": str(self.proxy_port)}
-        command = [Path(sys.executable).with_name("ray"), "start", "--block", *arguments]
+    def __init__(self, host, arguments, environment, log):
+        self.host, self.address, self.url = host, host.address, f"http://{host.address}:8000"
+        self.agent_port, *ports = free_ports(4)
+        command = [*host.prefix, Path(sys.executable).with_name("ray"), "start", "--block"]
         command += [
-            f"--node-ip-address={address}",
+            *arguments,
+            f"--node-ip-address={host.address}",
             f"--dashboard-agent-listen-port={self.agent_port}",
         ]
         # Given no ports, a node waits only 15 seconds for its agents to choose them.
@@ -68,9 +70,12 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, release, folder, variables):
-        """`variables` replace the pods' own, and one that is None is left out."""
+    def __init__(self, release, folder, variables, add_host=None):
+        """`variables` replace the pods' own, and one that is None is left out. Without
+        `add_host`, the nodes get loopback addresses, the head's being HEAD."""
+        self._add_host = add_host or (lambda: Host(f"127.0.0.{2 + len(self.nodes)}"))
         self._release, self._folder, self.nodes = release, folder, []
+        self._head = self._add_host()
         self._gcs, self._dashboard, self._client = free_ports(3)
         self._token = secrets.token_hex(32)
         self._variables = variables | {
@@ -92,27 +97,27 @@ class Cluster:
 
     def start_head(self, redis=None, password=None):
         """With a Redis for Ray's state, a later head takes the place of one that was killed."""
+        (self._folder / "ray/ray_current_cluster").unlink(missing_ok=True)  # A new pod has none.
         ports = f"--port={self._gcs}", f"--dashboard-port={self._dashboard}"
         arguments = "--head", *ports, f"--ray-client-server-port={self._client}"
-        own = f"--dashboard-host={HEAD}", f"--temp-dir={self._folder / 'ray'}"
+        own = f"--dashboard-host={self._head.address}", f"--temp-dir={self._folder / 'ray'}"
         variables = {"RAY_REDIS_ADDRESS": redis, "RAY_external_storage_namespace": "checks"}
         own += (f"--redis-password={password}",) if redis else ()
         group = self._release.cluster["headGroupSpec"]
-        return self._start("head", group, variables if redis else {}, *arguments, *own)
+        return self._start(self._head, "head", group, variables if redis else {}, *arguments, *own)
 
     def add_node(self, cpus, pod="cpu"):
         group = self._release.groups[pod]
-        arguments = [f"--address={HEAD}:{self._gcs}", f"--num-cpus={cpus}"]
+        arguments = [f"--address={self._head.address}:{self._gcs}", f"--num-cpus={cpus}"]
         custom = {name: int(n) for name, n in group.get("resources", {}).items() if name != "CPU"}
         arguments += [f"--resources={json.dumps(custom)}"]
-        arguments += [f"--labels={name}={value}" for name, value in group.get("labels", {}).items()]
         tolerant = "gcsFaultToleranceOptions" in self._release.cluster
         variables = {"RAY_gcs_rpc_server_reconnect_timeout_s": "600"} if tolerant else {}
-        return self._start(pod, group, variables, *arguments)
+        return self._start(self._add_host(), pod, group, variables, *arguments)
 
     def deploy(self, config):
         with httpx.Client(
-            base_url=f"http://{HEAD}:{self._dashboard}/api/serve/applications/",
+            base_url=f"http://{self._head.address}:{self._dashboard}/api/serve/applications/",
             headers={"Authorization": f"Bearer {self._token}"},
             timeout=280,
             trust_env=False,
@@ -126,16 +131,17 @@ class Cluster:
 
             wait_for(running, 600)
 
-    def _start(self, pod, group, variables, *arguments):
+    def _start(self, host, pod, group, variables, *arguments):
         number = len(self.nodes)
         # This HOME holds the file that keeps Ray from asking cloud metadata addresses.
         found = self._release.local_environment(self._folder / f"pod{number}", pod)
         given = clean_environment() | found | self._variables | variables
         environment = {name: value for name, value in given.items() if value is not None}
         arguments += tuple(f"--{name}={value}" for name, value in group["rayStartParams"].items())
+        arguments += tuple(f"--labels={k}={v}" for k, v in group.get("labels", {}).items())
         first_port = 20_000 + 1000 * number
         arguments += f"--min-worker-port={first_port}", f"--max-worker-port={first_port + 999}"
         log = self._folder / f"node{number}.log"
-        self.nodes.append(Node(f"127.0.0.{2 + number}", arguments, environment, log))
+        self.nodes.append(Node(host, arguments, environment, log))
         self.nodes[-1].wait_until_started()
         return self.nodes[-1]

@@ -15,24 +15,25 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from tests.support.host import LOOPBACK
 from tests.support.programs import program
 
 
 class RedisProcess:
-    """Listens on loopback and syncs every write. It comes back on the same port and data."""
+    """A server that syncs every write. It comes back on the same port and data."""
 
     _READY = "Ready to accept connections"
 
-    def __init__(self, folder, *options, password=None, certificate=None):
+    def __init__(self, folder, *options, password=None, certificate=None, host=LOOPBACK):
         """With a `certificate`, a file that holds its key too, the server speaks only TLS."""
         self._folder, self._options, self._password = folder, options, password
-        self._program, self._process = program("redis-server"), None
+        self._program, self._process, self.host = program("redis-server"), None, host
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         login = f":{quote(password, safe='')}@" if password else ""
-        self.url = f"redis://{login}127.0.0.1:{self.port}/0"
+        self.url = f"redis://{login}{host.address}:{self.port}/0"
         if certificate:
-            self.url = f"rediss://{login}127.0.0.1:{self.port}/0?ssl_ca_certs={certificate}"
+            self.url = f"rediss://{login}{host.address}:{self.port}/0?ssl_ca_certs={certificate}"
             self._options += ("--port", "0", "--tls-port", str(self.port))
             self._options += ("--tls-auth-clients", "no", "--tls-replication", "yes")
             for name in ("cert", "key", "ca-cert"):
@@ -55,7 +56,8 @@ class RedisProcess:
     def start(self):
         self._folder.mkdir(parents=True, exist_ok=True)
         log = self._folder / "redis.log"
-        command = [self._program, *self._mode(), "--bind", "127.0.0.1", "--port", str(self.port)]
+        command = [*self.host.prefix, self._program, *self._mode()]
+        command += ["--bind", self.host.address, "--port", str(self.port)]
         command += ["--logfile", str(log), "--requirepass", self._password or "", *self._options]
         log.write_text("")
         self._process = subprocess.Popen(command, cwd=self._folder, stdin=subprocess.DEVNULL)

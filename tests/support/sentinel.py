@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from itertools import count
 from urllib.parse import quote
 
+from tests.support.host import LOOPBACK
 from tests.support.redis import RedisProcess
 
 SERVICE = "ledger"
@@ -18,7 +19,7 @@ class SentinelProcess(RedisProcess):
     def __init__(self, folder, primary, primary_password=None, **options):
         super().__init__(folder, **options)
         lines = [
-            f"sentinel monitor {SERVICE} 127.0.0.1 {primary.port} 1",
+            f"sentinel monitor {SERVICE} {primary.host.address} {primary.port} 1",
             f"sentinel down-after-milliseconds {SERVICE} {NEVER}",
             f"sentinel failover-timeout {SERVICE} 3000",
         ]
@@ -39,7 +40,7 @@ class SentinelProcess(RedisProcess):
 
 
 def sentinel_url(sentinels, password, sentinel_password, path=SERVICE):
-    hosts = ",".join(f"127.0.0.1:{each.port}" for each in sentinels)
+    hosts = ",".join(f"{each.host.address}:{each.port}" for each in sentinels)
     login, query = quote(password, safe=""), quote(sentinel_password, safe="")
     return f"redis+sentinel://:{login}@{hosts}/{path}?sentinel_password={query}"
 
@@ -47,14 +48,16 @@ def sentinel_url(sentinels, password, sentinel_password, path=SERVICE):
 class WatchedRedis:
     """A primary, a replica and three sentinels, which fail over only when a test lets them."""
 
-    def __init__(self, folder, password, sentinel_password):
+    def __init__(self, folder, password, sentinel_password, first=LOOPBACK, others=LOOPBACK):
+        """The first primary runs on the host `first`."""
+        self._first, self._others = first, others
         self._folders = (folder / str(number) for number in count())
         self._password, self._sentinel_password = password, sentinel_password
         self._stack = ExitStack()
 
     def __enter__(self):
         with ExitStack() as self._stack:
-            self.primary = self._start()
+            self.primary = self._start(self._first)
             self.attach_replica()
             self.sentinels = [self.add_sentinel(self._password) for _ in range(3)]
             self._stack = self._stack.pop_all()
@@ -69,9 +72,8 @@ class WatchedRedis:
 
     def add_sentinel(self, primary_password=None):
         """Without the password it hears of no failover, as if it were cut off."""
-        sentinel = SentinelProcess(
-            next(self._folders), self.primary, primary_password, password=self._sentinel_password
-        )
+        options = {"password": self._sentinel_password, "host": self._others}
+        sentinel = SentinelProcess(next(self._folders), self.primary, primary_password, **options)
         self._stack.enter_context(sentinel)
         # They meet sooner, and a pause on a busy machine does not suspend them for 30 seconds.
         sentinel.command(
@@ -80,9 +82,9 @@ class WatchedRedis:
         return sentinel
 
     def attach_replica(self):
-        self.replica = self._start()
+        self.replica = self._start(self._others)
         with self.replica.client() as client:
-            client.replicaof("127.0.0.1", self.primary.port)
+            client.replicaof(self.primary.host.address, self.primary.port)
             _wait_for(lambda: client.info("replication")["master_link_status"] == "up")
 
     def await_sentinels(self):
@@ -110,9 +112,9 @@ class WatchedRedis:
         with self.primary.client() as client:
             client.execute_command("ACL", "SETUSER", "default", *denied)
 
-    def _start(self):
+    def _start(self, host):
         options = ("--repl-diskless-sync-delay", "0", "--masterauth", self._password)
-        server = RedisProcess(next(self._folders), *options, password=self._password)
+        server = RedisProcess(next(self._folders), *options, password=self._password, host=host)
         return self._stack.enter_context(server)
 
 
