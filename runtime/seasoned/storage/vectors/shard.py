@@ -23,7 +23,7 @@ EXACT_UP_TO = 1024
 _INLINE_DETAIL = 4096
 _SHORTLIST, _SHORTLIST_PER_HIT = 256, 4
 _SHARING_PER_HIT = 16
-_SKETCHED_AT_ONCE = 768
+_SKETCHED_AT_ONCE, _MOST_PAGES = 768, 100
 _CACHED_CHARACTERS = 64_000_000
 _WASTED_SHARE, _LEAST_WASTED = 0.2, 1000
 
@@ -191,10 +191,10 @@ class Shard:
     def _vectors(
         self, labels: Sequence[str], start: int | None
     ) -> tuple[list[int], Vector, int | None]:
-        wanted = _filter(labels), False, [points.DENSE]
-        records, following = self._edge.scroll(
-            edge.ScrollRequest(start, _SKETCHED_AT_ONCE, *wanted)
-        )
+        # Searches are exact until a sketch is complete, so a large shard gets larger pages.
+        size = max(_SKETCHED_AT_ONCE, self._point_count() // _MOST_PAGES)
+        request = edge.ScrollRequest(start, size, _filter(labels), False, [points.DENSE])
+        records, following = self._edge.scroll(request)
         # A row at a time, since a page of Python's floats takes twice as long to make.
         vectors = np.array([np.array(record.vector, np.float32) for record in records])
         return [*map(_id, records)], vectors, cast(int | None, following)
