@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from safetensors.numpy import load, save
+from scipy import sparse
 
 from seasoned.core.learning import Files
 from seasoned.core.records import Case, Record
@@ -18,6 +19,7 @@ KERNEL = Kernel(lexical=0.0, sharpness=2.0, ridge=0.1)
 _LEXICAL_SHARES = (0.3, 0.6)
 _JUDGED = 1000
 _RANKED = 8
+_NO_WORDS = sparse.csr_matrix((1, 0))
 
 # Runs of characters need no word breaks, and survive misspellings.
 _vocabulary = partial(Vocabulary, "char_wb", ngram_range=(3, 4))
@@ -72,7 +74,8 @@ class Classifier:
         return cls(description, vocabulary, solution.model, landmark_classes), right
 
     def classify(self, text: str, vector: Array) -> Guess:
-        features, known = Features(vector[None], self.vocabulary.read([text])), self.description
+        words = self.vocabulary.read([text]) if self.ridge.kernel.lexical else _NO_WORDS
+        features, known = Features(vector[None], words), self.description
         [scores], [similarity] = self.ridge.scores(features)
         best, signals = _best(scores, similarity, self.landmark_classes)
         nearest = np.where(self.landmark_classes == best, similarity, -1).argmax()
