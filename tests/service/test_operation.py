@@ -44,6 +44,25 @@ async def test_while_redis_is_down_callers_get_503_and_then_work_resumes(serve, 
     await rig.call("GET", "/readyz")
 
 
+async def test_a_supervisor_that_is_cut_off_from_the_ledger_says_so(serve, monkeypatch):
+    async def cut_off(_):
+        raise OutageError("The ledger cannot be used.")
+
+    async def halted():
+        return (await rig.stats())["halted"]
+
+    async def recovered():
+        return not await halted()
+
+    rig = await serve()
+    with monkeypatch.context() as patch:
+        patch.setattr(Autoscaler, "plan", cut_off)
+        await rig.submit("a")
+        await until(halted)
+        assert "The ledger cannot be used" in await halted()
+    await until(recovered)
+
+
 async def test_while_the_store_is_down_no_task_uses_up_its_tries(serve, monkeypatch):
     async def down(*arguments):
         raise OutageError("The store is down.")

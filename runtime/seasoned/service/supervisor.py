@@ -51,6 +51,7 @@ class Supervisor:
             environments=enabled_environments(settings),
             drain_seconds=settings.service.drain_seconds,
         )
+        self._fault: str | None = None
         self._running = asyncio.create_task(self._run())
         self._draining: asyncio.Task[None] | None = None
 
@@ -74,7 +75,7 @@ class Supervisor:
             workers=sum(bool(member.node) for member in members if member.job is self._worker),
             halts=halts,
             degraded=degraded,
-            fault=next((member.fault for member in needed if member.fault), None),
+            fault=next((member.fault for member in needed if member.fault), self._fault),
             draining=self._draining is not None,
         )
 
@@ -98,7 +99,7 @@ class Supervisor:
         while True:
             self._woken.clear()
             try:
-                self.plan = await self._autoscaler.plan()
+                await self._replan()
                 await self._autoscaler.sweep()
                 failing = None
             except SeasonedError as error:  # The last plan stands.
@@ -109,6 +110,14 @@ class Supervisor:
             for worker in self._pool.scale(self._worker, workers, avoiding):
                 worker.direct(replace(self.plan, active=self.plan.working))
             await rest(self.plan, self._woken)
+
+    async def _replan(self) -> None:
+        """A failure is reported, since the API may reach a ledger that this node cannot."""
+        try:
+            self.plan, self._fault = await self._autoscaler.plan(), None
+        except SeasonedError as error:
+            self._fault = f"The supervisor cannot look for new work: {error}"
+            raise
 
     def _direct_consolidators(self, avoiding: set[str]) -> None:
         count = self._consolidator.settings.service.consolidators
