@@ -220,6 +220,8 @@ async def test_it_leaves_alone_what_it_cannot_judge_and_a_person_outranks_it(des
     before, again = await desk.figures(), await desk.ask(text)
     assert again.headers["x-seasoned-tier"] == "correction"
     assert again.json()["choices"][0]["message"]["content"] == "fraud"
+    padded = await desk.ask(f" {text}\n")
+    assert padded.headers["x-seasoned-tier"] == "correction"
     after = await desk.figures()
     assert (after["corrected"], after["served"]) == (1, before["served"])
 

@@ -63,15 +63,17 @@ class Tiers:
         found = await lookup.experience.near(
             lookup.text, cases=_SAME_QUESTIONS, given_lessons=MOST_SHOWN
         )
-        wanted = "correction", lookup.text, question.agent
-        cases = (near.record for near in found.cases)
-        corrections = (case for case in cases if (case.source, case.input, case.agent) == wanted)
+        # Space around the same words makes no other question, but an exact match comes first.
+        wanted = "correction", lookup.text.strip(), question.agent
+        cases = sorted((near.record for near in found.cases), key=lambda c: c.input != lookup.text)
+        corrections = (c for c in cases if (c.source, c.input.strip(), c.agent) == wanted)
         return next(corrections, None), overrule(await bearing(lookup, found.lessons))
 
     async def correction(self, case: Case) -> Candidate | None:
         """It is served only under the same prompt, and where no tool's result could change it."""
         question = self._question
-        same = case.prompt == question.prompt.user and case.context == question.context
+        asked = question.prompt.user.strip()
+        same = case.prompt.strip() == asked and case.context == question.context
         if question.tools or not (same and await self._checks.fits(case.answer)):
             return None
         return Candidate(CORRECTION, case.answer, 1.0, CORRECTION, (_shown(case.id),))
