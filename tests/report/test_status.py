@@ -77,3 +77,29 @@ def test_a_cascades_loss_is_not_called_a_saving(calls, seconds, money, tiles, wo
     assert f"That saved {words}" in status_text(stats)
     card = render("cascade.html", cascade=cascade)
     assert re.findall("<dt>(.*?)</dt>", card)[1:] == tiles and "<dd>-" not in card
+
+
+def test_past_trouble_does_not_hide_that_the_service_works():
+    stats = Stats(tasks={}, memory=MEMORY, lift=None, halted=None, bypassed=2)
+    assert status_text(stats).splitlines()[:2] == [
+        "Service   Working.",
+        "          2 calls got no memory, as it was slow or down.",
+    ]
+
+
+@pytest.mark.parametrize(("low", "rate"), [(0.98, "98.0%"), (0.9, "98.0% (90.0% to 98.0%)")])
+def test_an_exact_agreement_has_no_interval(low, rate):
+    figures = CascadeFigures(
+        **dict.fromkeys(("audits", "disagreed", "unsettled", "budget", "corrected"), 0),
+        target=0.9,
+        shadow=True,
+        tasks=100,
+        share=0.5,
+        tiers={},
+        served=50,
+        agreement={"estimate": 0.98, "low": low, "high": 0.98},
+        saved=Saved(**dict.fromkeys(Saved.model_fields) | {"calls": 50}),
+        alert=None,
+    )
+    stats = Stats(tasks={}, memory=MEMORY, lift=None, halted=None, cascade=figures)
+    assert f"Of 50 answers, {rate} would have agreed" in status_text(stats)

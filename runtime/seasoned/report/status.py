@@ -15,7 +15,7 @@ def status_text(stats: Stats) -> str:
     kept = [(memory.cases, "case"), (memory.lessons, "lesson"), (memory.episodes, "episode")]
     return labelled(
         [
-            ("Service", _health(stats) or ["Working."]),
+            ("Service", (_health(stats) or ["Working."]) + _past_trouble(stats)),
             ("Tasks", _tasks(stats)),
             ("Memory", [", ".join(counted(*each) for each in kept)]),
             ("Lift", _lift(stats.lift)),
@@ -41,6 +41,12 @@ def _health(stats: Stats) -> list[str]:
     lines += [cause for cause in stats.degraded.values() if cause != stats.halted]
     if behind := [f"{part} by {counted(n, 'event')}" for part, n in stats.behind.items() if n > 0]:
         lines.append(f"Learning is behind: {', '.join(behind)}.")
+    return lines
+
+
+def _past_trouble(stats: Stats) -> list[str]:
+    """These counts never go down, so they say nothing about the present."""
+    lines = []
     if stats.shed:
         lines.append(f"Review skipped {counted(stats.shed, 'task')} to keep up.")
     if stats.bypassed:

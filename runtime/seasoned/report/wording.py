@@ -140,8 +140,10 @@ def cascade_summary(cascade: CascadeFigures) -> list[str]:
     promise = f"promise of {percent(cascade.target)} agreement"
     if agreement := cascade.agreement:
         about = "" if cascade.shadow else "an estimated "
+        exact = cascade.shadow and agreement.low == agreement.high
+        rate = percent(agreement.estimate) if exact else rate_with_interval(agreement)
         lines += [
-            f"Of {counted(cascade.served, 'answer')}, {about}{rate_with_interval(agreement)} "
+            f"Of {counted(cascade.served, 'answer')}, {about}{rate} "
             f"{did}agreed with it. {cascade.disagreed:,} of {counted(cascade.audits, 'audit')} "
             "disagreed.",
             f"The {promise} is for those answers and the audits together.",
