@@ -77,6 +77,8 @@ def test_a_dry_run_of_the_demo_makes_no_home(tmp_path):
         (("run", "tasks.jsonl", "--out", "-"), "--out takes a file"),
         (("report",), "holds no run yet"),
         (("memory", "list"), "holds no run yet"),
+        (("savings",), "seasoned memory import FILE"),
+        (("savings", "--cascade", "95"), "such as 0.95"),
     ],
 )
 def test_bad_input_gets_one_sentence_and_changes_nothing(arguments, cause, tasks, tmp_path):

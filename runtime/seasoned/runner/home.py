@@ -125,7 +125,7 @@ async def open_storage(settings: Settings, creating: bool = False) -> AsyncItera
             if not (creating or store_folder(settings).is_dir()):
                 raise InputError(
                     f"{settings.home} holds no run yet: start one with `seasoned run TASKS`, "
-                    "or check --home."
+                    "bring past runs with `seasoned memory import FILE`, or check --home."
                 )
             stack.enter_context(claim_home(settings.home))
         store = await stack.enter_async_context(open_store(settings))
