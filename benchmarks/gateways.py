@@ -36,7 +36,7 @@ LOCAL = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POL
 
 @contextmanager
 def litellm(model_url):
-    """As its guide for production has it, with no database, callbacks or cache."""
+    """One model and a master key. It logs only errors, and has no database, callbacks or cache."""
     program = peers.installed("litellm", harness.WORK).with_name("litellm")
     folder, port = harness.fresh("litellm-config"), harness.free_port()
     model = {"model": "openai/stub", "api_base": f"{model_url}/v1", "api_key": "none"}
