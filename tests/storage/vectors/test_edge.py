@@ -203,3 +203,15 @@ async def test_a_large_search_stays_good_when_the_stream_changes_its_subject(tmp
     pairs = zip(found, exact, strict=True)
     assert sum(len({int(hit.id) for hit in hits} & set(best)) for hits, best in pairs) >= 900
     await store.close()
+
+
+async def test_a_search_finds_all_that_is_left_of_a_sketched_shard(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(1100, 96))
+    vectors = np.float32(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    store, queries = EdgeStore(tmp_path), [Query(vector, ("a",), 10) for vector in vectors[:20]]
+    await store.create("a", Stamp(embedder="test", dimensions=96))
+    await store.insert("a", [entry(str(n), vector=vector) for n, vector in enumerate(vectors)])
+    await store.search("a", queries)
+    await store.delete("a", [str(n) for n in range(8, 1100)])
+    assert {len(hits) for hits in await store.search("a", queries)} == {8}
+    await store.close()

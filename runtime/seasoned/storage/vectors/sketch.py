@@ -78,7 +78,9 @@ def _apart(rows: NDArray[np.uint64], code: NDArray[np.uint64], kind: type) -> Di
 
 
 def _bar(apart: Distances, size: int) -> int:
-    """The distance within which `size` of them lie."""
+    """The distance within which `size` of them lie. Too few of them rule nothing out."""
+    if len(apart) <= size:
+        return 64 * _WORDS
     return int(np.bincount(apart).cumsum().searchsorted(size, side="right"))
 
 
