@@ -5,8 +5,7 @@ Workers never wait for the consolidator. The bound on how far memory lags is kep
 
 from array import array
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Protocol
 
 from seasoned.core.batching import batched
@@ -63,9 +62,11 @@ class Feeder:
     ) -> None:
         self._settings, self._ledger, self._queue = settings, ledger, queue
         self._observer, self._window = observer, min(settings.window, settings.ledger.queue)
-        self._unread: Iterator[Task] = iter(())
+        self._tasks: Sequence[Task] = ()
+        self._unread = array("I")
+        """The places of the tasks after those that are waiting, the next one last."""
         self._waiting: deque[Task] = deque()
-        """The next few of those still to submit. It is empty only once `_unread` is."""
+        """The next few of those still to submit."""
         self._errored: set[str] = set()
         self._open: dict[str, Task] = {}
         self._lift = RunLift(settings.profile()["model"], holdout_share(settings), settings.seed)
@@ -90,7 +91,7 @@ class Feeder:
                     done[task.id] = result
         await ledger.withdraw(queue, list(strays))
         # Last, so that tasks which can never succeed do not stand in the way of the others.
-        self._unread = (tasks[index] for index in new + again)
+        self._tasks, self._unread = tasks, (new + again)[::-1]
         self._read_ahead()
         self._observer.begin(label, len(tasks))
         self._tell(done.listed())
@@ -105,10 +106,12 @@ class Feeder:
             await pace.rest(busy)
 
     def _read_ahead(self) -> None:
-        self._waiting.extend(islice(self._unread, max(self._window - len(self._waiting), 0)))
+        while self._unread and len(self._waiting) < self._window:
+            self._waiting.append(self._tasks[self._unread[-1]])
+            self._unread.pop()  # Only now, since a read from disk may fail and be tried again.
 
     async def _unfinished(self) -> bool:
-        return bool(self._waiting or self._open or await self._lag())
+        return bool(self._unread or self._waiting or self._open or await self._lag())
 
     async def _collect(self) -> bool:
         unfinished = set(await self._ledger.unfinished(self._queue.name))
@@ -132,6 +135,7 @@ class Feeder:
         self._observer.advance(results)
 
     async def _submit(self) -> bool:
+        self._read_ahead()
         ledger, queue, window = self._ledger, self._queue.name, self._window
         room = min(window - len(self._open), len(self._waiting))
         if room > 0:
@@ -150,7 +154,6 @@ class Feeder:
             return False
         for task in batch:
             self._open[task.id] = self._waiting.popleft()
-        self._read_ahead()
         return True
 
     async def _lag(self) -> int:
