@@ -168,8 +168,9 @@ class Recount:
         """An interrupted attempt is billed and leaves no episode, and a killed process takes its
         latest counts with it. So the counters lie between the episodes' sums and the bill."""
         figures = [(role, *each) for role in ROLES for each in self._usage_of(role)]
-        # The proxy counts a call just after it has answered, so a kill may lose one for each agent.
-        lost = [THREADS * self.evidence.api_kills * each for each in LARGEST_CALL] * len(ROLES)
+        # The proxy counts a call up to 0.1 s after it has answered, and an agent pauses for longer
+        # than that after two calls. So a kill may lose two for each agent.
+        lost = [2 * THREADS * self.evidence.api_kills * each for each in LARGEST_CALL] * len(ROLES)
         # The proxy counts an estimate for a reply that broke off, since a provider may bill it.
         estimated = [each for role in ROLES for each in self.evidence.cut_short[role]]
         return {
