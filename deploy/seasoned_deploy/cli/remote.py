@@ -39,9 +39,8 @@ def submit(
         return
     with connect(settings, patient=True) as client:
         file = _as_begun(client, file, settings)
-        for _ in _selected(
-            file, settings
-        ):  # Whatever the service would refuse, before any is sent.
+        # This raises whatever the service would refuse, before any task is sent.
+        for _ in _selected(file, settings):
             pass
         ids = client.submit(_selected(file, settings))
         states = _follow(client, ids) if wait or out else ()

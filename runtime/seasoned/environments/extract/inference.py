@@ -42,10 +42,8 @@ class _Seen:
                     seen.add(inner)
             check_field_count(len(self.fields))
         elif isinstance(value, list):
-            self.items, self.longest_list = (
-                self.items or _Seen(),
-                max(self.longest_list, len(value)),
-            )
+            self.items = self.items or _Seen()
+            self.longest_list = max(self.longest_list, len(value))
             for item in value:
                 if not is_blank(item):
                     self.items.add(item)

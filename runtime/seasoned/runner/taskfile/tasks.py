@@ -53,10 +53,8 @@ class TaskFile:
         former = type(self)(self.source)
         for id, task in self.tasks.items():
             old = self.former_ids.get(id, id)
-            former.tasks[old], former.lines[old] = (
-                task.model_copy(update={"id": old}),
-                self.lines[id],
-            )
+            former.tasks[old] = task.model_copy(update={"id": old})
+            former.lines[old] = self.lines[id]
             if id in self.rows:
                 former.rows[old] = self.rows[id]
         return former
