@@ -15,7 +15,7 @@ from seasoned.core.batching import batched
 from tests.support.cli import wait_for
 
 TASKS_PER_SECOND = 100
-FLAGS = "--set=service.max_workers=1", "--set=lease_seconds=600"
+FLAGS = "--concurrency=32", "--set=service.max_workers=1", "--set=lease_seconds=600"
 
 
 def stats(service):
