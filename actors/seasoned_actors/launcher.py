@@ -18,7 +18,13 @@ from seasoned.loops.actor_pool import Running, split_slots
 from seasoned.loops.actors import Actor, ConsolidatorActor, Job, WorkerActor
 from seasoned.models.connect import Embedders
 from seasoned_actors.calls import reaching
-from seasoned_actors.placement import OPEN_TO_WORKERS, node_id, this_node
+from seasoned_actors.placement import (
+    OPEN_TO_WORKERS,
+    emptiest_node,
+    node_id,
+    on_node,
+    this_node,
+)
 from seasoned_actors.recipe import Recipe
 
 STOP_SECONDS = 10.0
@@ -34,6 +40,8 @@ class RayLauncher:
     ) -> None:
         self._settings, self._recipe, self._serving = settings, recipe, serving
         self._idle: defaultdict[type[Actor], list[Any]] = defaultdict(list)
+        self._spread: dict[Any, str] = {}
+        """The node that was chosen for each of the service's consolidators."""
 
     def cores(self) -> int:
         return int(ray.cluster_resources().get("CPU", 1))
@@ -67,6 +75,7 @@ class RayLauncher:
                         await actor.drain.remote()
                         reusable = not self._serving
         finally:
+            self._spread.pop(actor, None)
             if reusable:
                 idle.append((actor, node))
             else:
@@ -88,12 +97,16 @@ class RayLauncher:
         if needs_home or not settings.redis_url:
             where = this_node()
         nodes = OPEN_TO_WORKERS if where == "DEFAULT" else None
+        spread = None
         if nodes and kind is ConsolidatorActor:  # So that losing a node takes few of them.
-            where = "SPREAD"
+            spread = emptiest_node(list(self._spread.values()))
+            where = on_node(spread) if spread else where
         remote: Any = ray.remote(kind)
         actor = remote.options(
             num_cpus=cpus, scheduling_strategy=where, label_selector=nodes
         ).remote()
+        if spread:
+            self._spread[actor] = spread
         return actor, actor.__ray_call__.remote(_node_of)
 
 

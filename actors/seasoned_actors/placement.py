@@ -18,6 +18,20 @@ def draining_nodes() -> set[str]:
     return set(state.get_draining_nodes())
 
 
+def emptiest_node(taken: list[str]) -> str | None:
+    """Of the nodes that are open to workers, the one that `taken` names least often.
+
+    Ray follows neither SPREAD nor a soft affinity for an actor that reserves nothing.
+    """
+    nodes = (each for each in ray.nodes() if each["Alive"])  # type: ignore[no-untyped-call]
+    ids = {n["NodeID"] for n in nodes if n.get("Labels", {}).get("seasoned/workers") != "none"}
+    return min(ids - draining_nodes(), key=taken.count, default=None)
+
+
+def on_node(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
 def this_node() -> NodeAffinitySchedulingStrategy:
     """For an actor that opens files in the home folder."""
-    return NodeAffinitySchedulingStrategy(node_id(), soft=False)
+    return on_node(node_id())
