@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -73,7 +74,14 @@ class ClusterRig(Workload):
         return self._client
 
     def start_head(self):
-        self.head = self.cluster.start_head(f"{HUB.address}:{self._gcs_port}", self._password)
+        """On a busy machine Ray's start may time out. KubeRay would start another pod, too."""
+        start = partial(self.cluster.start_head, f"{HUB.address}:{self._gcs_port}", self._password)
+        try:
+            self.head = start()
+        except AssertionError:
+            print("The head did not start, and is started once more.")
+            self.cluster.nodes[-1].kill()
+            self.head = start()
 
     def head_is_live(self):
         """Runs the chart's liveness probe."""

@@ -93,7 +93,7 @@ class Partitions:
                 time.sleep(CUT_SECONDS)
         self.begin("the head's return")
         self.expect_progress(CUT_SECONDS)
-        self.begin("the head without anything", 2 * BACKLOG)
+        self.begin("the head without anything", 3 * BACKLOG // 2)
         with cut([head.host], [*rig.redis_hosts, *self.peers_of(head)]):
             probe = rig.release.container("head")["livenessProbe"]
             for _ in range(probe["failureThreshold"]):
@@ -102,10 +102,10 @@ class Partitions:
                 time.sleep(max(0, next_probe - time.monotonic()))
             head.kill()
             self.expect_progress(0)
-        self.begin("a new head's start")
+        self.begin("a new head's start", 0)
         rig.start_head()
         rig.until(lambda: "seasoned_workers 2" in rig.get("/metrics"), 150)
-        self.begin("a new head")
+        self.begin("a new head", BACKLOG // 3)
         self.expect_progress(0)
 
     def cut_primary(self):
@@ -165,8 +165,8 @@ def test_nothing_is_lost_or_counted_twice(tmp_path):
         with traffic.flowing(), rig.agents.running(pause=1):
             partitions.cut_worker()
             partitions.cut_leader()
-            partitions.cut_head()
             partitions.cut_primary()
+            partitions.cut_head()
         traffic.begin("settling")
         rig.settle()
         evidence, survivors = gather(rig), [node.runs(API) for node in rig.apis]
