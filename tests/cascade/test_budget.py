@@ -36,7 +36,7 @@ def earned(tasks=1500):
 def test_a_wrong_answer_leaves_each_martingale_as_it_is_on_average(chance):
     budget = Budget()
     budget.spend(chance, audited=True)
-    stakes = [1.0, 0.3, 0.12, 0.05, 0.015][-len(budget.charges) :]
+    stakes = [1.0, 0.3, 0.1, 0.04, 0.013][-len(budget.charges) :]
     for stake, charge in zip(stakes, budget.charges, strict=True):
         assert (1 - chance) * exp(stake) + chance * exp(-charge) == pytest.approx(1)
 

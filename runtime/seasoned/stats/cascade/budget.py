@@ -29,7 +29,7 @@ from math import exp, expm1, log, log1p
 from seasoned.stats.intervals import ALPHA, Interval
 
 # Each stake, with its share of ALPHA.
-_STAKES = {1.0: 0.02, 0.3: 0.08, 0.12: 0.3, 0.05: 0.55, 0.015: 0.05}
+_STAKES = {1.0: 0.02, 0.3: 0.03, 0.1: 0.07, 0.04: 0.85, 0.013: 0.03}
 _LINES = [(stake, log(1 / (ALPHA * share))) for stake, share in _STAKES.items()]
 _MOST_AT_RISK = 0.7
 """The share of what is left of the budget that one audit may cost."""

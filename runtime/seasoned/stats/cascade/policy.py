@@ -13,7 +13,7 @@ LEAST_CHANCE = 0.02
 
 # The acceptable risk starts at the promised rate, and rises by as much for each step of budget.
 _STEP, _MOST_RISK = 8, 8.0
-_TILT = 2.0
+_TILT = 3.0
 
 Confidences = Mapping[str, float]
 """By tier, the confidence that it states in its answer."""
