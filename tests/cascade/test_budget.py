@@ -12,7 +12,7 @@ from seasoned.core.documents import Promise
 from seasoned.core.errors import InputError
 from seasoned.core.records import Assignment, Scores, Usage
 from seasoned.core.settings import Settings
-from seasoned.experience.cascade.books import Books
+from seasoned.experience.cascade.books import Books, Totals
 from seasoned.experience.cascade.figures import cascade_figures
 from seasoned.stats.cascade import policy
 from seasoned.stats.cascade.budget import Budget
@@ -151,3 +151,13 @@ def test_the_lift_gives_its_cost_in_money():
 def test_bad_settings_say_what_to_do(given, advice):
     with pytest.raises(InputError, match=advice):
         load_settings(defaults=given, environ={})
+
+
+def test_the_recent_share_follows_the_latest_tasks():
+    totals = Totals()
+    for tier in ["executor", "head"] * 20:
+        totals.count(tier)
+    assert totals.recent_share == pytest.approx(0.5)
+    for tier in ["executor"] * 2000 + ["head"] * 600:
+        totals.count(tier)
+    assert totals.recent_share > 0.9

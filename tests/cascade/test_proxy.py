@@ -9,6 +9,7 @@ import openai
 import pytest
 
 from seasoned.core.plugins import DEFAULT_LEARNERS
+from seasoned.core.text import estimate_tokens
 from seasoned.experience.registry import Registry
 from seasoned.gateway.codecs.base import data_line
 from seasoned.gateway.codecs.writer import chunks_of
@@ -174,6 +175,25 @@ async def test_every_protocol_gets_a_well_formed_reply_and_the_figures_add_up(de
     assert set(re.findall(r"^seasoned_cascade\w+", metrics, re.M)) == set(documented)
     assert "# TYPE seasoned_judge_agreement" in metrics
     assert "Money saved" in (await desk.rig.call("GET", "/v1/dashboard/overview")).text
+
+
+async def test_a_saved_call_is_priced_without_the_guidance_that_audits_get(desk, upstream):
+    desk = await desk({"memory": "cases"})
+    for text in messages(6, seed=2):
+        await feedback(desk.rig, (await desk.ask(text)).json()["id"], reward=1)
+
+    def billed(body):
+        tokens = sum(estimate_tokens(each["content"]) for each in body["messages"])
+        usage = {"prompt_tokens": tokens, "completion_tokens": 1}
+        return 200, {}, json.dumps(completion(reply(body)) | {"usage": usage}).encode()
+
+    await until(lambda: stored(desk.rig, "case"))
+    upstream.script = billed
+    await desk.warm()
+    plain = estimate_tokens(SYSTEM) + max(map(estimate_tokens, messages(200)))
+    assert estimate_tokens(json.dumps(upstream.requests[-1]["messages"])) > 3 * plain
+    saved = (await desk.figures())["saved"]
+    assert 0 < saved["tokens"] / saved["calls"] < 1.5 * plain
 
 
 async def test_a_tool_call_is_served_and_its_turn_goes_on_with_the_executor(desk, upstream):

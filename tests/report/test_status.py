@@ -71,7 +71,7 @@ def test_proxied_traffic_is_not_taken_for_an_unused_service():
 def test_a_cascades_loss_is_not_called_a_saving(calls, seconds, money, tiles, words):
     saved = Saved(calls=calls, tokens=0, seconds=seconds, money=money, learning_cost=0, note=None)
     counts = dict.fromkeys(("share", "audits", "disagreed", "unsettled", "budget", "corrected"), 0)
-    unset = {"agreement": None, "alert": None, "shadow": False, "tiers": {}}
+    unset = {"agreement": None, "alert": None, "shadow": False, "tiers": {}, "recent_share": 0}
     cascade = CascadeFigures(target=0.95, tasks=50, served=calls, saved=saved, **counts, **unset)
     stats = Stats(tasks={}, memory=MEMORY, lift=None, halted=None, cascade=cascade)
     assert f"That saved {words}" in status_text(stats)
@@ -95,6 +95,7 @@ def test_an_exact_agreement_has_no_interval(low, rate):
         shadow=True,
         tasks=100,
         share=0.5,
+        recent_share=0.8,
         tiers={},
         served=50,
         agreement={"estimate": 0.98, "low": low, "high": 0.98},

@@ -32,6 +32,7 @@ class CascadeFigures(BaseModel):
     shadow: bool = Field(description="If so, the figures are what would have happened.")
     tasks: int = Field(description="Tasks and proxied calls, whoever answered them.")
     share: float = Field(description="Of those, the ones that skipped the executor.")
+    recent_share: float = Field(description="The same, of about the last 200.")
     tiers: dict[str, float] = Field(description="The share that each tier answered.")
     served: int = Field(description="The answers under the promise: all but the corrections.")
     agreement: ServedAgreement | None = Field(description="Null until an answer is served.")

@@ -206,7 +206,8 @@ class _ProxyRequest:
                 usage = Usage() if self._served else self._codec.usage(self._sent)
                 if self._route:
                     answer = None if finish == "length" else answer_in(reply)
-                    await self._route.settle(answer, usage, time.monotonic() - self._asked_at)
+                    seconds = time.monotonic() - self._asked_at
+                    await self._route.settle(answer, self._turn.unguided(usage), seconds)
                 cleaned = self._service.redact(reply)
                 recorded = await self._turn.finish(workspace, cleaned, usage, finish == "length")
 

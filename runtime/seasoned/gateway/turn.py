@@ -87,6 +87,11 @@ class Turn:
         )
         self._fresh = True
 
+    def unguided(self, usage: Usage) -> Usage:
+        """About what the call would have used as its client sent it."""
+        tokens = max(usage.prompt_tokens - tokens_in(self.guidance), 0)
+        return usage.model_copy(update={"prompt_tokens": tokens})
+
     def do_without(self) -> None:
         """Record that this call gets no new guidance. That of earlier requests stays in place."""
         self.recall, self._fresh = None, False

@@ -133,8 +133,10 @@ def arms(lift: SpanLift) -> str:
 def cascade_summary(cascade: CascadeFigures) -> list[str]:
     did, saved = "would have " if cascade.shadow else "", cascade.saved
     tiers = ", ".join(f"{plain(tier)} {percent(share)}" for tier, share in cascade.tiers.items())
+    moved = abs(cascade.recent_share - cascade.share) >= 0.05
     lines = [
         f"{percent(cascade.share)} of {counted(cascade.tasks, 'task')} {did}skipped the executor."
+        + (f" Lately it is {percent(cascade.recent_share)}." if moved else "")
         + (f" Answered by: {tiers}." if tiers else "")
     ]
     promise = f"promise of {percent(cascade.target)} agreement"

@@ -110,7 +110,7 @@ async def test_without_room_for_the_copy_it_warns_and_tries_again(
     await copying(store, tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100 * 2**20))
-        await until(lambda: "Erased text is still in the store's files" in caplog.text)
+        await until(lambda: "The store's files keep what was deleted" in caplog.text)
         assert await store.count("s", ()) == 39 and shards(tmp_path) == 1
     await until(lambda: purged(tmp_path))
     assert files_holding(CANARY, tmp_path) == []

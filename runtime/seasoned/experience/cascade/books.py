@@ -16,6 +16,7 @@ from seasoned.core.batching import Batcher
 from seasoned.core.documents import CASCADE, Promise
 from seasoned.core.errors import IsolatedError
 from seasoned.core.records import Role, Usage
+from seasoned.experience.cascade.tiers import EXECUTOR
 from seasoned.stats.cascade.budget import Budget
 from seasoned.stats.cascade.trust import Cause, Trust
 from seasoned.storage.ledger.base import ConditionalWrite, KeyValue
@@ -25,6 +26,7 @@ T = TypeVar("T")
 _DAY = 86_400.0
 _TOTALS_SECONDS, _TRUST_SECONDS = 36_500 * _DAY, 30 * _DAY
 _TRIES, _PAUSE_SECONDS = 12, 0.002
+_RECENT_TASKS = 200
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Totals:
     budget: Budget = field(default_factory=Budget)
     answered: dict[str, int] = field(default_factory=dict)
     """By tier, the executor included."""
+    recent_share: float = 0.0
+    """Of the tasks that skipped the executor, as a moving average."""
     disagreed: int = 0
     """Audits that were seen to."""
     shadowed: int = 0
@@ -65,6 +69,8 @@ class Totals:
 
     def count(self, tier: str) -> None:
         self.answered[tier] = self.answered.get(tier, 0) + 1
+        tasks = min(sum(self.answered.values()), _RECENT_TASKS)
+        self.recent_share += ((tier != EXECUTOR) - self.recent_share) / tasks
 
 
 Change = Callable[[Totals, Trust], T]

@@ -39,6 +39,7 @@ async def cascade_figures(
         shadow=promise.shadow,
         tasks=tasks,
         share=skipped / max(tasks, 1),
+        recent_share=totals.recent_share,
         tiers={tier: count / tasks for tier, count in sorted(totals.answered.items())},
         served=budget.served,
         agreement=_agreement(totals),

@@ -213,7 +213,7 @@ class EdgeStore:
                 elif space := self._next_to_purge():
                     self._purge_step(space)
         except SeasonedError as error:
-            log.warning("Erased text is still in the store's files, until a later try. %s", error)
+            log.warning("The store's files keep what was deleted, until a later try. %s", error)
             self._discard_copy(*self._catalog.spaces)
             return False
         return True
