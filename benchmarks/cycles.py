@@ -52,7 +52,7 @@ if __name__ == "__main__":
         run | {"messages": [m | {"content": m["content"] or ""} for m in run["messages"]]}
         for run in runs
     ]
-    for peer in peers.PACKAGES:
+    for peer in "mem0", "langmem":
         for clients in (1, 4, CLIENTS):
             job = {"memories": harness.texts(MEMORIES, "seeds"), "runs": plain, "clients": clients}
             figures = peers.measure(peer, harness.WORK, **job)
