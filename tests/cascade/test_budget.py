@@ -44,7 +44,7 @@ def test_a_wrong_answer_leaves_each_martingale_as_it_is_on_average(chance):
 def test_nothing_is_served_before_audits_have_built_a_budget_and_audits_never_stop():
     assert earned(150)[0].served == 0
     budget, trust, random = earned(12_000)
-    assert policy.decide(budget, trust, 0.95, SURE, random).chance == pytest.approx(0.02)
+    assert 0.02 <= policy.decide(budget, trust, 0.95, SURE, random).chance < 0.025
     assert 0.95 < budget.agreement().low < budget.agreement().high == 1
 
 

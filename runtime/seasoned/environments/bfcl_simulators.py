@@ -17,6 +17,8 @@ from bfcl_eval.eval_checker.multi_turn_eval.multi_turn_checker import (
     state_checker,
 )
 
+from seasoned.core import python_syntax
+
 Call = tuple[str, dict[str, Any]]
 Scenario = dict[str, dict[str, Any]]
 """Each simulator's name and its initial state."""
@@ -58,7 +60,7 @@ def read_gold(scenario: Scenario, turns: list[list[str]]) -> list[list[Call]]:
     methods = _World(_classes(scenario), scenario).methods
 
     def read(text: str) -> Call:
-        match ast.parse(text.strip(), mode="eval").body:
+        match python_syntax.expression(text.strip()):
             case ast.Call(func=ast.Name(id=name), args=values, keywords=keywords):
                 names = inspect.signature(methods[name]).parameters
                 given = dict(zip(names, values, strict=False))

@@ -4,6 +4,7 @@ import ast
 import re
 from itertools import pairwise
 
+from seasoned.core import python_syntax
 from seasoned.models.replies import unfence
 
 _BLOCK = re.compile(r"^[ \t]*+```[\w+]*+[ \t]*+\n(.*?)(?:^[ \t]*+```|```[ \t]*+$|\Z)", re.M | re.S)
@@ -52,7 +53,7 @@ def docstring_examples(source: str, function: str) -> list[str]:
 def reporting_result(test: str) -> str:
     """`assert a == b`, rewritten so that its failure says what `a` was. Other code is unchanged."""
     try:
-        statements = ast.parse(test).body
+        statements = python_syntax.statements(test)
     except _UNPARSABLE:
         return test
     match statements:
@@ -66,7 +67,7 @@ def reporting_result(test: str) -> str:
 
 def without_docstrings(source: str) -> str:
     try:
-        statements = ast.parse(source).body
+        statements = python_syntax.statements(source)
     except _UNPARSABLE:
         return source
     lines = source.split("\n")
@@ -81,7 +82,7 @@ def without_docstrings(source: str) -> str:
 def _leading_call(text: str) -> str | None:
     for closing in re.finditer(r"\)", text):
         try:
-            call = ast.parse(text[: closing.end()], mode="eval").body
+            call = python_syntax.expression(text[: closing.end()])
             if isinstance(call, ast.Call):
                 for argument in (*call.args, *(keyword.value for keyword in call.keywords)):
                     ast.literal_eval(argument)
@@ -94,6 +95,6 @@ def _leading_call(text: str) -> str | None:
 def _literal(text: str) -> str | None:
     text = text.strip().removesuffix(".")
     try:
-        return repr(ast.literal_eval({"true": "True", "false": "False"}.get(text, text)))
+        return repr(python_syntax.literal({"true": "True", "false": "False"}.get(text, text)))
     except _UNPARSABLE:
         return None

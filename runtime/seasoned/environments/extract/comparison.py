@@ -1,6 +1,5 @@
 """Reads an answer's fields, and compares their values as a person would."""
 
-import ast
 import json
 import math
 import re
@@ -11,6 +10,7 @@ from typing import NamedTuple, cast
 from pydantic import JsonValue
 from pydantic_core import from_json
 
+from seasoned.core import python_syntax
 from seasoned.environments.amounts import Amount, read_amount
 from seasoned.environments.extract.dates import read_moment
 from seasoned.environments.matching import normalise
@@ -35,7 +35,7 @@ def read_object(text: str) -> Object | None:
         try:
             found = from_json(text)
         except ValueError:
-            found = from_json(json.dumps(ast.literal_eval(text)))
+            found = from_json(json.dumps(python_syntax.literal(text)))
         return found if isinstance(found, dict) else None
     return None
 

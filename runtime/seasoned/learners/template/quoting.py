@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from sqlglot.tokenizer_core import TokenType
 
+from seasoned.core import python_syntax
 from seasoned.environments.databases.queries import tokens_of
 
 Quoting = Literal["number", "json", "python", "sql'", 'sql"', "shell", "shell'", 'shell"', "text"]
@@ -135,7 +136,7 @@ def _is_json(answer: str) -> bool:
 def _is_call(answer: str) -> bool:
     """A tool call as Python writes it, or a list of them."""
     try:
-        body = ast.parse(answer, _ANSWER_FILE, "eval").body
+        body = python_syntax.expression(answer, _ANSWER_FILE)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return isinstance(body, ast.Call | ast.List | ast.Dict)

@@ -1,11 +1,11 @@
 """Reads a column that may list several right answers."""
 
-import ast
 import json
 from contextlib import suppress
 
 from pydantic import JsonValue
 
+from seasoned.core import python_syntax
 from seasoned.core.settings import Settings
 from seasoned.runner.taskfile.columns import fold
 from seasoned.runner.taskfile.json_rows import DECODER, check_value
@@ -29,7 +29,7 @@ def as_list(value: JsonValue) -> list[JsonValue] | None:
             try:
                 found = DECODER.decode(value)
             except ValueError:
-                found = json.loads(json.dumps(ast.literal_eval(value.strip())))
+                found = json.loads(json.dumps(python_syntax.literal(value.strip())))
             check_value(found, depth=1)
             value = found
     return value if isinstance(value, list) else None
