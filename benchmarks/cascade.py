@@ -27,6 +27,7 @@ from tempfile import TemporaryDirectory
 import aiohttp
 import numpy as np
 import uvicorn
+import uvloop
 from aiohttp import web
 
 import seasoned
@@ -286,4 +287,4 @@ if __name__ == "__main__":
     parser.add_argument("--vectors", type=Path, help="A folder that keeps the embeddings.")
     parser.add_argument("--home", type=Path, help="For `proxy` to fill, and `latency` to use.")
     options = parser.parse_args()
-    asyncio.run(parts[options.part](options))
+    uvloop.run(parts[options.part](options))  # The loop that Ray gives the service.

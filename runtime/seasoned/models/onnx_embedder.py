@@ -32,6 +32,7 @@ _TOKENIZER, _LENGTH, _POOLING = (
 # ONNX exports of the same weights, which mirrors of the hub are likelier to have.
 _EXPORTS = {"sentence-transformers/all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2"}
 _BATCH_TOKENS = 512
+_MOST_THREADS = 2  # Every process has an embedder, and they share the machine.
 _CHARACTERS_PER_TOKEN = 16  # An upper bound, which limits how much text is tokenized.
 
 
@@ -118,9 +119,11 @@ def _network(
 ) -> Callable[[NDArray[np.int64], NDArray[np.bool_]], Vector]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import. By default it reports usage.
     import onnxruntime
+    from joblib import cpu_count
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1  # Idle threads would spin.
+    options.intra_op_num_threads = min(cpu_count(), _MOST_THREADS)
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Or idle threads spin.
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
     names = [given.name for given in session.get_inputs()]
@@ -205,7 +208,7 @@ def _download(repository: str, file: str) -> str | None:
 
 
 class OnnxEmbedder:
-    """Runs on one thread of its own, and joins calls that wait together."""
+    """Runs off the event loop, and joins calls that wait together."""
 
     def __init__(self, name: str) -> None:
         self.name = name
