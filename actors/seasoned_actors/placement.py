@@ -5,7 +5,8 @@ from ray._private.state import state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 SHARE_OF_LAST_GPU = 1 / 16
-OPEN_TO_WORKERS = {"seasoned/workers": "!none"}
+_WORKERS_LABEL, _CLOSED = "seasoned/workers", "none"
+OPEN_TO_WORKERS = {_WORKERS_LABEL: f"!{_CLOSED}"}
 """Selects every node but those labelled `seasoned/workers=none`, as the chart's GPU pods are."""
 
 
@@ -24,7 +25,7 @@ def emptiest_node(taken: list[str]) -> str | None:
     Ray follows neither SPREAD nor a soft affinity for an actor that reserves nothing.
     """
     nodes = (each for each in ray.nodes() if each["Alive"])  # type: ignore[no-untyped-call]
-    ids = {n["NodeID"] for n in nodes if n.get("Labels", {}).get("seasoned/workers") != "none"}
+    ids = {n["NodeID"] for n in nodes if n.get("Labels", {}).get(_WORKERS_LABEL) != _CLOSED}
     return min(ids - draining_nodes(), key=taken.count, default=None)
 
 

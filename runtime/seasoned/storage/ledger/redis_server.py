@@ -176,7 +176,7 @@ class RedisServer:
 
     async def summaries(self, queues: Sequence[str]) -> list[list[int]]:
         async with self._reach():
-            found = await self._summarize([f"seasoned:{{{queue}}}:state" for queue in queues])
+            found = await self._summarize([_key(queue, "state") for queue in queues])
         return list(json.loads(found))
 
     async def close(self) -> None:
@@ -322,8 +322,12 @@ class RedisServer:
         return OutageError(f"The ledger at {self._place} cannot be used: {cause.rstrip('.')}.")
 
 
+def _key(queue: str, name: str) -> str:
+    return f"seasoned:{{{queue}}}:{name}"
+
+
 def _keys(queue: str, suffix: str) -> list[str]:
-    return [f"seasoned:{{{queue}}}:{key}{suffix}" for key in QUEUE_KEYS]
+    return [_key(queue, name + suffix) for name in QUEUE_KEYS]
 
 
 async def _prepare(connection: Any) -> None:
